@@ -11,6 +11,8 @@ from tests.harness.mariadb import MariaDB
 
 _SENDING = {"batch_size": 1000, "concurrency": 4}
 _GROWTH = 5
+_FLAT = 1.1
+"""The most that memory may grow by meanwhile."""
 
 
 def _make_contacts(db, count):
@@ -55,7 +57,8 @@ def mariadb(bench):
         ours()
         samples = bench.take_turns({"ours": ours}, {"dlt": dlt})
         report.say_samples("Steadysync", samples["ours"], rows)
-        report.say_under("  runner's peak memory", report.peak_of(samples["ours"], "runner"), 150, "MB")
+        peak_mb = report.peak_of(samples["ours"], "runner")
+        report.say("  runner's peak memory", f"{peak_mb:.0f} MB")
         if not bench.options.alone:
             report.say_samples("dlt as a command", samples["dlt"], rows)
             report.say("  peak memory", f"{report.peak_of(samples['dlt'], 'command'):.0f} MB")
@@ -64,7 +67,7 @@ def mariadb(bench):
         bench.receiver.take()
         assert larger.run["written"] == rows * _GROWTH, larger.run
         report.say_samples(f"{rows * _GROWTH:,} rows", [larger], rows * _GROWTH)
-        report.say_under("  runner's peak memory", report.peak_of([larger], "runner"), 150, "MB")
+        report.say_under("  runner's peak memory", report.peak_of([larger], "runner"), round(peak_mb * _FLAT), "MB")
 
 
 def unindexed(bench):

@@ -9,9 +9,11 @@ import duckdb
 import pytest
 
 from steadysync.contract import ConnectorError, Reading, Span, Unauthorized, Unavailable
+from steadysync.sync.mapper import Mapper
 from steadysync.testing import SourceContract, open_link, read_pass
 from steadysync_connectors import sql
 from steadysync_connectors.sql import SqlOptions, SqlSettings, SqlSource
+from tests.expressions.test_columns import plan_of
 from tests.harness import wait_until
 from tests.harness.certificates import loopback_certificate
 from tests.harness.mariadb import MariaDB
@@ -118,6 +120,25 @@ async def test_mariadb_values_keep_their_meaning(db, make):
         keyed = make(db.url, table="a %:b", key=key)
         keys = (await read_pass(keyed)).keys
         assert (await keyed().fetch([*keys, "x", "É"])).keys == keys, key
+
+
+@pytest.mark.parametrize(
+    ("type_", "stored", "written"),
+    [
+        ("decimal(8, 2)", ["-1.5", "NULL", "0"], ["-1.50", "null", "0.00"]),
+        ("decimal(8, 2) ZEROFILL", ["123456", "1.5", "NULL"], ["123456.00", "1.50", "null"]),
+        ("decimal(20, 10)", ["1", "0.00000001"], ["1.0000000000", "1.00E-8"]),
+        ("decimal(65)", ["9" * 65, "1"], ["9" * 65, "1"]),
+    ],
+)
+async def test_decimals_that_are_never_parsed_give_the_same_payloads(db, make, type_, stored, written):
+    db.execute(f"CREATE TABLE t (id serial, d {type_})")
+    db.execute(f"INSERT INTO t (d) VALUES ({'), ('.join(stored)})")
+    async with Reading(make(db.url)(), FULL) as reading:
+        records = (await reading.next(10)).records
+    expected = [f'{{"d":{text}}}'.encode() for text in written]
+    for given in (records, list(records)):
+        assert Mapper(plan_of({"d": "d"}), 1000).map(given).payloads == expected
 
 
 async def test_a_query_keeps_its_colons_and_percent_signs(db, make):

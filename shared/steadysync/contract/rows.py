@@ -74,29 +74,25 @@ class Rows(Sequence[Record]):
 
 
 class LazyRows(Rows):
-    """Rows that stay in their wire form until a slice of them is used.
+    """Rows that stay as the driver has them until a slice of them is used.
 
     A slice's values are made, mapped and freed while they are in the processor's cache. A whole page's would not be.
     """
 
-    def __init__(self, load: Callable[[range], Rows], texts: Callable[[str, range], list[str]], rows: range) -> None:
+    def __init__(self, load: Callable[[range], Rows], rows: range) -> None:
         """`load` must not fail."""
         super().__init__({}, len(rows))
         self.rows = rows
-        self._load, self._texts = load, texts
+        self._load = load
         self._loaded: tuple[range, Rows] | None = None
 
     @property
     def columns(self) -> Mapping[str, Column]:
         return self._loading(self.rows).columns
 
-    def texts(self, name: str) -> list[str]:
-        """One column that has no nulls, as it came, without loading the others."""
-        return self._texts(name, self.rows)
-
     def _slice(self, part: slice) -> Rows:
         rows = self.rows[part]
-        return LazyRows(self._load, self._texts, rows) if rows.step == 1 and rows else super()._slice(part)
+        return LazyRows(self._load, rows) if rows.step == 1 and rows else super()._slice(part)
 
     def _record(self, index: int) -> Record:
         row = self.rows[index]

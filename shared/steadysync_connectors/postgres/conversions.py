@@ -46,7 +46,7 @@ def _decimal(text: str) -> Decimal | str | None:
     return Decimal(text) if text[-1].isdigit() else None if text == "null" else text
 
 
-def _decimals(texts: Texts) -> Sequence[Json] | Unparsed:
+def decimals(texts: Texts) -> Sequence[Json] | Unparsed:
     texts = _nulls_as_json(texts)
     joined = " " + " ".join(texts)
     if any(mark in joined for mark in ("N", "I", f" {_TINY}", f"-{_TINY}")):
@@ -59,8 +59,8 @@ CONVERSIONS: dict[str, Callable[[Sequence[Any]], Sequence[Json] | Unparsed]] = {
     "timestamp": _local_times,
     "float4": _floats,
     "float8": _floats,
-    "numeric": _decimals,
-    "money": _decimals,
+    "numeric": decimals,
+    "money": decimals,
 }
 
 

@@ -1,6 +1,6 @@
 """How each column type becomes JSON. Rows arrive as text and go through psycopg's C loaders, the cheapest way found."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
@@ -24,6 +24,7 @@ INTEGERS = frozenset({"int2", "int4", "int8", "oid"})
 TEXTS = frozenset({"text", "varchar", "bpchar", "name"})
 TIMES = frozenset({"timestamptz", "timestamp", "date"})
 _SHORT = INTEGERS | TIMES | {"bool", "float4", "float8", "uuid", "time", "timetz", "interval", "inet", "cidr", "money"}
+_KEYS_AS_THEY_COME = INTEGERS | TEXTS | {"uuid"}
 _FEW_ROWS = 200
 _TYPE_NAMES = {info.oid: info.name for info in psycopg.adapters.types}
 
@@ -119,12 +120,8 @@ def records_of(result: Result, columns: Sequence[Column]) -> tuple[Sequence[Reco
         loaded = zip(columns, zip(*transformer.load_rows(some.start, some.stop, tuple), strict=True), strict=False)
         return Rows({column.name: _converted(column, values, found) for column, values in loaded}, len(some))
 
-    def texts(name: str, some: range) -> list[str]:
-        index = [column.name for column in columns].index(name)
-        return list(map(bytes.decode, map(result.get_value, some, repeat(index))))  # type: ignore[arg-type]  # No key is null.
-
     if len(rows) > _FEW_ROWS and not any(column.is_json or column.shape for column in columns):
-        return LazyRows(load, texts, rows), {}
+        return _ResultRows(load, result, columns), {}
     records = load(rows)
     if not found.native:
         return records, found.faults
@@ -132,6 +129,17 @@ def records_of(result: Result, columns: Sequence[Column]) -> tuple[Sequence[Reco
     for index, native in found.native.items():
         dicts[index][NATIVE] = native
     return dicts, found.faults
+
+
+class _ResultRows(LazyRows):
+    def __init__(self, load: Callable[[range], Rows], result: Result, columns: Sequence[Column]) -> None:
+        super().__init__(load, range(result.ntuples))
+        self._result, self._names = result, [column.name for column in columns]
+
+    def texts(self, name: str) -> list[str]:
+        """One column that has no nulls, as it came, without loading the others."""
+        values = map(self._result.get_value, self.rows, repeat(self._names.index(name)))
+        return list(map(bytes.decode, values))  # type: ignore[arg-type]
 
 
 @dataclass(slots=True)
@@ -176,12 +184,17 @@ def keys_of(key: Sequence[Column], records: Sequence[Record]) -> list[str]:
 
 def _key_texts(column: Column, records: Sequence[Record]) -> list[str]:
     name = column.name
-    if isinstance(records, LazyRows) and (column.type in INTEGERS or column.type in TEXTS or column.type == "uuid"):
+    if isinstance(records, _ResultRows) and column.type in _KEYS_AS_THEY_COME:
         return records.texts(name)
     values = values_of(records.columns[name]) if isinstance(records, Rows) else [record[name] for record in records]
     if column.type in INTEGERS and values:
-        return encode(values)[1:-1].decode().split(",")
+        return integer_texts(values)
     return list(values) if column.type in TEXTS or column.type == "uuid" else list(map(as_text, values))
+
+
+def integer_texts(integers: Sequence[int]) -> list[str]:
+    """For one at least. It takes a third of the time that `str` does."""
+    return encode(integers)[1:-1].decode().split(",")
 
 
 def key_parts(key: str, count: int) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 import heapq
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal
@@ -81,8 +81,13 @@ class Highest:
         self._numbers = [after] * outliers.SAMPLE if isinstance(after, int | Decimal) else []
         self._has_number = False
 
-    def add(self, values: Sequence[Json]) -> None:
-        wanted = (int, float, Decimal) if self.kind == "number" else (str,)
+    def add(self, given: Sequence[Any], as_json: Callable[[Sequence[Any]], Sequence[Json]]) -> None:
+        """`given` has a driver's values."""
+        if self.kind != "number" and set(map(type, given)) == {str}:
+            # Times sort alike in both forms, so those between two sound ends need no converting.
+            ends = [min(given), max(given)]
+            given = ends if all(end and self._is_past(end) for end in as_json(ends)) else given
+        values, wanted = as_json(given), (int, float, Decimal) if self.kind == "number" else (str,)
         usable = [value for value in values if type(value) in wanted]
         if self.kind == "number":
             self._numbers = heapq.nlargest(outliers.SAMPLE, [*self._numbers, *sorted(usable)[-outliers.SAMPLE :]])

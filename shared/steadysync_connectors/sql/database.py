@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING, Any, Literal
 
 from steadysync.contract import ColumnType, ConnectorError, Effect, Json, Link, Table, Unavailable
+from steadysync.contract.rows import Column, values_of
 from steadysync_connectors.sql.options import SqlOptions
 
 if TYPE_CHECKING:
@@ -30,11 +31,17 @@ class Field:
     name: str
     type: ColumnType | None
     """None if the driver does not say."""
-    convert: Callable[[Sequence[Any]], Sequence[Json]] | None = None
+    convert: Callable[[Sequence[Any]], Column] | None = None
     is_long: bool = True
     """Whether one value can take megabytes."""
     read_as: ReadAs | None = None
     """MySQL would round a single to six digits, and DuckDB's driver would change times and the numbers in JSON."""
+
+    def column(self, given: Sequence[Any]) -> Column:
+        return self.convert(given) if self.convert and given else given
+
+    def values(self, given: Sequence[Any]) -> Sequence[Json]:
+        return values_of(self.column(given))
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,14 +1,17 @@
-"""How each of MySQL's column types becomes JSON. Times arrive as text, so that none is parsed only to be written."""
+"""How each of MySQL's column types becomes JSON. Times and decimals arrive as text, and are not parsed needlessly."""
 
 import struct
 from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+import msgspec
 from asyncmy.constants import FIELD_TYPE as TYPES
 from asyncmy.converters import conversions
 
 from steadysync.contract import ColumnType, Json
+from steadysync.contract.rows import Column
+from steadysync_connectors.postgres.conversions import decimals
 from steadysync_connectors.sql.database import Field, ReadAs
 from steadysync_connectors.sql.values import as_json, parsed_json
 
@@ -21,11 +24,11 @@ _UNSIGNED = 32
 _LONGEST_SHORT_BYTES = 4096
 _ZERO_DATE = "0000-00-00"
 _FLOAT = struct.Struct("f")
+_decode_numbers = msgspec.json.Decoder(list[float]).decode
 
 CONVERSIONS = {
     **{kind: encoder for kind, encoder in conversions.items() if not isinstance(kind, int)},
     **dict.fromkeys(_INTEGERS, int),
-    **dict.fromkeys(_DECIMALS, Decimal),
     **dict.fromkeys((TYPES.FLOAT, TYPES.DOUBLE), float),
 }
 
@@ -39,6 +42,15 @@ def _times(texts: Texts, offset: str = "") -> Sequence[Json]:
 
 def _instants(texts: Texts) -> Sequence[Json]:
     return _times(texts, "+00:00")
+
+
+def _decimals(texts: Texts) -> Column:
+    """They are JSON numbers already, unless ZEROFILL has padded them. That depends on the query's plan."""
+    try:
+        _decode_numbers(f"[{','.join(filter(None, texts))}]")
+    except msgspec.DecodeError:
+        return [text and Decimal(text) for text in texts]
+    return decimals(texts)
 
 
 def _bits(values: Sequence[bytes | None]) -> Sequence[Json]:
@@ -64,7 +76,7 @@ def is_long_text(described: Any) -> bool:
 
 _SHORT: dict[int, tuple[ColumnType, Any]] = {
     **dict.fromkeys(_INTEGERS, ("integer", None)),
-    **dict.fromkeys(_DECIMALS, ("decimal", None)),
+    **dict.fromkeys(_DECIMALS, ("decimal", _decimals)),
     TYPES.DOUBLE: ("float", None),
     TYPES.FLOAT: ("float", _singles),
     TYPES.TIMESTAMP: ("instant", _instants),

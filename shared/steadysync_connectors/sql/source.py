@@ -18,7 +18,6 @@ from steadysync.contract import (
     Span,
     StreamSource,
 )
-from steadysync.contract.rows import Rows, values_of
 from steadysync_connectors.postgres.catalog import missing_column
 from steadysync_connectors.postgres.values import key_parts
 from steadysync_connectors.sql import cursor as cursors
@@ -80,7 +79,7 @@ class SqlSource(StreamSource[SqlSettings, SqlOptions]):
             while not pages.is_done:
                 page = await pages.next(limit())
                 if highest:
-                    self._observe(highest, pages, page)
+                    self._observe(highest, pages)
                 if page.keys or page.unreadable:
                     yield page
                 del page
@@ -165,13 +164,14 @@ class SqlSource(StreamSource[SqlSettings, SqlOptions]):
                         found.extend(page if wanted is None else _only(page, wanted))
         return found if wanted is None else _only(found, wanted)
 
-    def _observe(self, highest: cursors.Highest, pages: Pages, page: Page) -> None:
-        name, records = self.options.cursor or "", page.records
-        if highest.kind is None and (value := pages.example_of(name)) is not None:
+    def _observe(self, highest: cursors.Highest, pages: Pages) -> None:
+        name = self.options.cursor or ""
+        given = pages.given(name)
+        if highest.kind is None and (value := next((one for one in given if one not in (None, "")), None)) is not None:
             if (kind := cursors.kind_of(value)) is None:
                 raise cursors.unusable(name)
             highest.kind = self._kind = kind
-        highest.add(values_of(records.columns[name]) if isinstance(records, Rows) else [one[name] for one in records])
+        highest.add(given, self._field(name).values)
 
     async def _fallen(self, session: Session, after: object) -> Horizon | None:
         """After a read that found nothing new: an empty horizon, if no row has the value that it began at any more."""
