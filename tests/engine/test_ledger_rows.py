@@ -111,7 +111,7 @@ def test_a_pass_in_any_order_misses_just_the_keys_that_it_did_not_find(numbers, 
 
 
 @seeded
-@given(st.lists(KEYS) | st.lists(st.text("019")) | st.lists(st.text('1a"[²')))
+@given(st.lists(KEYS) | st.lists(st.text("019")) | st.lists(st.text("19,", max_size=3)) | st.lists(st.text('1a"[²')))
 def test_the_quick_order_is_that_of_the_sort_keys(keys):
     assert in_order(keys) == [sorted(keys, key=sort_key)]
 

@@ -21,7 +21,7 @@ class RunnerSettings(Settings):
     """After SIGTERM or a cancellation, how long requests in flight have to finish before they are abandoned."""
     change_linger: Duration = timedelta(seconds=2)
     """How long a change run waits for further keys before it ends."""
-    page_records: int = Field(2000, ge=1)
+    page_records: int = Field(4000, ge=1)
     """The most records asked of a source at a time."""
     memory_budget_bytes: int = Field(192 * 1024 * 1024, ge=1024)
     """The memory that a runner's runs share for replies, pages, batches and caches. One run at a time may exceed it."""

@@ -10,6 +10,7 @@ from os.path import commonprefix
 from typing import Any
 
 _WIDTH, _PADDING = 20, "\0"
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
 _NUMBER_PART = re.compile(r'(?<=")[0-9]+(?=")')
 
 
@@ -23,10 +24,12 @@ def sort_key(key: str) -> str:
 
 def comparable(keys: list[str]) -> list[str]:
     """Texts that sort among themselves as these keys do. Mostly the keys will do, which saves a call for each."""
-    joined = "".join(keys)
-    if joined.isascii() and joined.encode().isdigit() and all(keys):
-        is_one_length = len(set(map(len, keys))) == 1
-        return keys if is_one_length else list(map(str.rjust, keys, repeat(_WIDTH), repeat(_PADDING)))
+    joined = ",".join(keys)
+    shapes = joined.encode().translate(_DIGITS_AS_ZEROS) if joined.isascii() else b""
+    if keys and shapes + b"," == (b"0" * len(keys[0]) + b",") * len(keys):
+        return keys
+    if shapes.count(b"0") == len(joined) - len(keys) + 1 and all(keys):
+        return list(map(str.rjust, keys, repeat(_WIDTH), repeat(_PADDING)))
     if '["' not in joined and not any(map(str.isdigit, keys)):
         return keys
     return list(map(sort_key, keys))

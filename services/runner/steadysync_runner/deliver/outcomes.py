@@ -67,10 +67,7 @@ class Outcomes:
                 self._holders.enter_confirmed(records.keys, batch.revision)
             self._counts.read += len(records)
             self._counts.written += len(records)
-            for page in self._pages:
-                self._counts.repaired += len(page.missed.intersection(records.keys)) if page.missed else 0
-                if page.unsettled:
-                    page.unsettled.difference_update(records.keys)
+            self._cross_off(records.keys)
             return
         confirmed = {delivery.key for delivery in batch.confirmed}
         followed = {delivery.key for delivery in batch.followed.deliveries} if batch.followed else set()
@@ -96,6 +93,15 @@ class Outcomes:
         self._state.note_work_done()
         self._counts.note(_SPARED)
         self._page_of(key).unsettled.discard(key)
+
+    def _cross_off(self, confirmed: list[str]) -> None:
+        """A key is unsettled in one page only, and most often a batch is all from the first."""
+        left = len(confirmed)
+        for page in self._pages:
+            if left and (before := len(page.unsettled)):
+                self._counts.repaired += len(page.missed & page.unsettled.intersection(confirmed)) if page.missed else 0
+                page.unsettled.difference_update(confirmed)
+                left -= before - len(page.unsettled)
 
     def _enter(
         self, batch: Batch, sent: Delivery, digest: bytes, result: Result, why: ParkReason | None = None

@@ -26,16 +26,15 @@ class QueryBatcher(Generic[Item, Result]):
         """`flush` gives one result for each item. It is repeated for as long as the database is unavailable."""
         self._flush = flush
         self._queue: deque[tuple[Item, int, asyncio.Future[Result]]] = deque()
-        self._is_draining = False
+        self._draining: asyncio.Task[None] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
 
     async def __call__(self, item: Item, rows: int = 0) -> Result:
         """`rows` says about how much work the item is, so that statements stay short."""
         future: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
         self._queue.append((item, rows + 20, future))
-        if not self._is_draining:
-            self._is_draining = True
-            self._start(self._drain())
+        if not self._draining:
+            self._drain_anew()
         return await future
 
     def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -45,8 +44,13 @@ class QueryBatcher(Generic[Item, Result]):
         task.add_done_callback(self._tasks.discard)
         return task
 
+    def _drain_anew(self) -> None:
+        self._draining = self._start(self._drain())
+
     async def _drain(self) -> None:
-        while self._queue:
+        """It sends the statement itself. A further task would let a page be mapped first, and leave Postgres idle."""
+        task = asyncio.current_task()
+        while self._queue and self._draining is task:
             items, futures, weight = [], [], 0
             while self._queue and weight < _MOST_WEIGHT:
                 item, rows, future = self._queue.popleft()
@@ -54,10 +58,13 @@ class QueryBatcher(Generic[Item, Result]):
                 futures.append(future)
                 weight += rows
             # A statement that waits for a lock must not keep the next batch waiting too.
-            await asyncio.wait([self._start(self._settle(items, futures))], timeout=_STUCK_AFTER_S)
+            relief = asyncio.get_running_loop().call_later(_STUCK_AFTER_S, self._drain_anew)
+            await self._settle(items, futures)
+            relief.cancel()
             if len(items) > 1 and weight < _MOST_WEIGHT:
                 await asyncio.sleep(min(len(items) * _LINGER_S_AN_ITEM, _LONGEST_LINGER_S))
-        self._is_draining = False
+        if self._draining is task:
+            self._draining = None
 
     async def _settle(self, items: list[Item], futures: list[asyncio.Future[Result]]) -> None:
         try:
