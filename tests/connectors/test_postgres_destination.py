@@ -81,7 +81,7 @@ async def test_a_row_follows_its_record_to_a_new_key_and_is_deleted_by_it(sql, r
     assert rows() == [("new@example.com", "B", 5)]
     await destination().send([deletion("7", 3)])
     assert rows() == []
-    assert sql("SELECT revision, row_key FROM steadysync_revisions").fetchall() == [(3, None)]
+    assert sql("SELECT revision, row_key FROM steadysync_revisions WHERE revision > 0").fetchall() == [(3, None)]
 
 
 async def test_a_delete_spares_a_row_that_another_record_has_taken_over(rows, destination):

@@ -97,6 +97,7 @@ class PostgresDestination(Destination[PostgresSettings, TableOptions]):
             if not self._attempt:
                 target = await describe_target(self._pool, self.link, self.options)
                 revisions = await Revisions.open(self._pool, self.link, self.options, target)
+                await revisions.begin_writing()
                 self._attempt = Attempt(revisions, all_new=self.link.first_load)
             return self._attempt
 

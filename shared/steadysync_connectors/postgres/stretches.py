@@ -59,8 +59,15 @@ async def not_verbatim(pool: Reads, link: Link, target: Target, batch: Sequence[
         )
     except StatementFailed:  # Somebody else's row may have text that is not valid UTF-8.
         return batch
-    held = _unambiguous(result.get_value(0, 0) or b"", int(result.get_value(0, 1) or 0), len(names))
-    return [] if held == payloads else list(compress(batch, map(not_, map(set(held).__contains__, payloads))))
+    joined, count = result.get_value(0, 0) or b"", int(result.get_value(0, 1) or 0)
+    # Text must not pass for JSON's syntax: for another field, another line or an escape.
+    if joined.count(b'":') != count * len(names):
+        return batch
+    if count == len(payloads) and joined == _SEPARATOR.join(payloads) and b"\\" not in joined:
+        return []
+    held = joined.split(_SEPARATOR)
+    sound = {line for line in held if b"\\" not in line} if len(held) == count else set()
+    return list(compress(batch, map(not_, map(sound.__contains__, payloads))))
 
 
 def _as_json(columns: Sequence[TargetColumn]) -> str:
@@ -74,11 +81,3 @@ def _as_json(columns: Sequence[TargetColumn]) -> str:
     # Each `||` copies all that is before it.
     groups = (" || ".join(members[start : start + _GROUP]) for start in range(0, len(members), _GROUP))
     return f"({') || ('.join(groups)}) || '}}'"
-
-
-def _unambiguous(joined: bytes, rows: int, fields: int) -> list[bytes]:
-    """The lines in which no text can pass for JSON's syntax: for an escape, another field or another line."""
-    lines = joined.split(_SEPARATOR)
-    if len(lines) != rows or joined.count(b'":') != rows * fields:
-        return []
-    return [line for line in lines if b"\\" not in line] if b"\\" in joined else lines

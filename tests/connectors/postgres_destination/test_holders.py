@@ -64,6 +64,17 @@ async def test_a_row_that_two_syncs_hold_goes_with_the_last(sql, types, sync, ty
     assert list(a.link.notes.values()) == [1]
 
 
+async def test_the_first_delete_does_not_go_through_a_new_syncs_entries(sql, sync, table):
+    sql("CREATE TABLE t (id int PRIMARY KEY)")
+    one = sync()
+    await one.write({1: {"id": 1}, 2: {"id": 2}})
+    # Respelling would put this right.
+    sql("""UPDATE steadysync_revisions SET row_key = '{"id":"02"}' WHERE row_key = '{"id":2}'""")
+    await one.write({1: None})
+    assert table() == [(2,)]
+    assert sql("""SELECT FROM steadysync_revisions WHERE row_key = '{"id":"02"}'""").fetchall() == [()]
+
+
 async def test_the_same_key_in_another_table_or_of_a_deleted_sync_holds_nothing(sql, sync, table):
     sql("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE tt (id int PRIMARY KEY)")
     ours, elsewhere, deleted = sync(), sync("tt"), sync()

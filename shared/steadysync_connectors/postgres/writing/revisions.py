@@ -46,12 +46,21 @@ class Revisions:
     former: Writers = field(default_factory=dict)
     """This sync under other options. Each entry is taken over when its record is next sent."""
     _respelt: set[str] = field(default_factory=set)
+    _present: set[str] = field(default_factory=set)
+    """The writers that had entries at the start."""
 
     @classmethod
     async def open(cls, pool: Pool, link: Link, options: TableOptions, target: Target) -> "Revisions":
         revisions = cls(pool, link, target, _writer(link.sync_id, options.table, options.key))
         await (revisions._find_former_writers() if target.facts.has_revisions else revisions._create())
         return revisions
+
+    async def begin_writing(self) -> None:
+        """A new writer has no older entries. Stored now, that saves `holders` from going through all its later ones."""
+        progress = self._progress(self.writer, self.target.key)
+        if self._present.isdisjoint((self.writer, progress)):
+            done = f"VALUES ('{progress}', '{progress}', 0, '{_HIGHEST}')"
+            await self.pool.write(self.link, f"INSERT INTO {self.table} {done} ON CONFLICT DO NOTHING")
 
     @property
     def table(self) -> str:
@@ -128,7 +137,8 @@ class Revisions:
                 SELECT '{_LOWEST}'::uuid UNION ALL SELECT ({following}) FROM w WHERE writer IS NOT NULL)
             SELECT replace(writer::text, '-', '') FROM w WHERE writer > '{_LOWEST}'""",
         )
-        if others := {writer for (writer,) in rows_of(result)} - {self.writer}:
+        self._present = {writer for (writer,) in rows_of(result)}
+        if others := self._present - {self.writer}:
             self.former = {
                 writer: self.target.key_on(key)
                 for table, key in product(self._spellings(), set(self._possible_keys()))
@@ -147,13 +157,16 @@ class Revisions:
             for count in range(2, len(names) + 1) if len(names) <= _MOST_COLUMNS_REORDERED else ():
                 yield from permutations(names, count)
 
+    def _progress(self, writer: str, key: RowKey) -> str:
+        """The writer, and the record, of the entry that says how far `_respell` has got."""
+        return hashed(f"respelt {writer} {key.text('t')} {[column.type for column in key.columns]}")
+
     async def _respell(self, writer: str, key: RowKey) -> None:
         """Older entries have keys as their payloads spelt them, which the index cannot find from a row.
 
         A writer with many entries is done once: how far it has got is kept in an entry of its own.
         """
-        progress = hashed(f"respelt {writer} {key.text('t')} {[column.type for column in key.columns]}")
-        spelt = self.target.spelt(key, "r.row_key")
+        progress, spelt = self._progress(writer, key), self.target.spelt(key, "r.row_key")
         respell = f"""UPDATE {self.table} r SET row_key = {spelt}
             WHERE writer = '{writer}' AND row_key <> {spelt} AND record"""
         after = f"coalesce((SELECT row_key FROM {self.entry(sql.literal(progress), progress)}), '{_LOWEST}')::uuid"
