@@ -17,11 +17,16 @@ from steadysync_runner.verify.worker import Verifier
 
 __all__ = ["RunnerSettings", "main"]
 
+_KEPT_BLOCK_BYTES = 12 * 1024 * 1024
+
 
 def main() -> None:
     settings = RunnerSettings()
     # A page is thousands of dicts with no cycle among them. At the default of 700, each would be walked many times.
     gc.set_threshold(50_000)
+    # Freeing a block this large makes glibc keep twice as much (see mallopt). Each page would otherwise fault its
+    # buffers in anew.
+    bytes(_KEPT_BLOCK_BYTES)
     start_providers_at_zero()
     serve("runner", settings, partial(_run, settings))
 

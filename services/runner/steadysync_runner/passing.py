@@ -65,7 +65,7 @@ class Passing:
         requests = await self.requests.begin()
         is_whole = any(request.is_full for request in requests)
         horizon = await self._horizon(full=is_whole or reconciles()) if self.reader.source.has_cursor else None
-        has_fallen = horizon is not None and self.reader.watch.check_horizon(horizon)
+        has_fallen = horizon is not None and self.reader.has_fallen(horizon)
         origin, now, lookback = self._claim.origin_id, state.lease.now(), self.policy.lookback
         begun = passes.begin(cursor, origin, now, horizon, lookback, reconciles=reconciles(), full=is_whole)
         begun.answers = [request.id for request in requests]

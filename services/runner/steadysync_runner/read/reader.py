@@ -38,12 +38,12 @@ class Reader:
         calls: ConnectorCalls,
         plan: Plan,
         mapper: PageMapper,
-        watch: SourceWatch,
+        watch: SourceWatch | None,
         page_records: int,
     ) -> None:
         self.source = source
         self.mapper = mapper
-        self.watch = watch
+        self._watch = watch
         self._calls = calls
         self._budget = calls.memory.budget
         self._page_records = page_records
@@ -56,9 +56,13 @@ class Reader:
     async def horizon(self, expected: Span, version: str | None) -> Horizon:
         self.source.expect(expected, self.limit(), version)
         horizon = await self._ask(self.source.horizon)
-        if horizon.fields is not None and not self._plan.mapping:
-            self.watch.check_fields(horizon.fields)
+        if self._watch and horizon.fields is not None and not self._plan.mapping:
+            self._watch.check_fields(horizon.fields)
         return horizon
+
+    def has_fallen(self, horizon: Horizon) -> bool:
+        """Whether the source's highest value has. The cursor then comes down with it."""
+        return self._watch is not None and self._watch.check_horizon(horizon)
 
     async def pages(
         self, span: Span, position: Json, advance: Callable[[Reached], None]
@@ -186,11 +190,11 @@ class Reader:
         return await self._calls.ask(partial(self._watched, call))
 
     async def _watched(self, call: Callable[[], Awaitable[Seen]]) -> Seen:
-        log_position = self.watch.log_position
+        log_position = self._watch.log_position if self._watch else 0
         async with self._turns:
             seen = await call()
-        if seen:
-            self.watch.check(seen.snapshot, log_position)
+        if seen and self._watch:
+            self._watch.check(seen.snapshot, log_position)
         return seen
 
     async def _check_fields(self) -> None:

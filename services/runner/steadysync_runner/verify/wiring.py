@@ -3,7 +3,6 @@
 import contextlib
 from functools import partial
 
-from steadysync.contract import Snapshot
 from steadysync.failures import Failure, FailureName
 from steadysync.ledger.destinations import DestinationId
 from steadysync.memory import MemoryAccount
@@ -15,7 +14,6 @@ from steadysync.sync.policy import policy_of
 from steadysync.verify.plan import CANNOT_BE_READ, VerifyPlan, make_verify_plan, source_connection
 from steadysync_runner.read.mapping import PageMapper
 from steadysync_runner.read.reader import Reader
-from steadysync_runner.read.source_watch import SourceWatch
 from steadysync_runner.runtime.connector_calls import AttemptFailed
 from steadysync_runner.verify.delivered import Delivered
 from steadysync_runner.verify.job import Job
@@ -27,18 +25,6 @@ from steadysync_runner.wiring import Ends, Opened, place_of, plan_of
 _PAGE_FACTOR = 2
 """A page costs a verification a dozen statements, and no request whose size would matter."""
 _ACCEPTED_FIELD = "A field that differs in every record has been accepted, and is not compared."
-
-
-class _Unwatched(SourceWatch):
-    """A source that has gone back in time needs no guard here: its records are not those that the ledger has."""
-
-    log_position = 0
-
-    def __init__(self) -> None:
-        pass
-
-    def check(self, snapshot: Snapshot | None, log_position_before: int) -> None:
-        pass
 
 
 async def steps_for(job: Job, stack: contextlib.ExitStack, memory: MemoryAccount) -> Steps:
@@ -99,4 +85,5 @@ def _reader(job: Job, plan: Plan, end: Opened) -> Reader:
     settings = job.resources.settings
     mapper = PageMapper(Mapper(plan, settings.max_record_bytes), job.codec.seed, job.resources.cpu)
     source = plan.source(end.connection.settings, end.link)
-    return Reader(source, end.calls, plan, mapper, _Unwatched(), settings.page_records * _PAGE_FACTOR)
+    # A source that has gone back in time needs no watch here: its records are not those that the ledger has.
+    return Reader(source, end.calls, plan, mapper, None, settings.page_records * _PAGE_FACTOR)
