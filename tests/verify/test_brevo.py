@@ -74,17 +74,46 @@ def test_a_repair_restores_values_and_opt_outs_and_lifts_none(shop, brevo, custo
     assert {one.attributes["FIRSTNAME"] for one in contacts} == {"Customer"}
 
 
-@pytest.mark.parametrize("fails_first", [False, True])
-def test_a_contact_that_opted_out_and_was_deleted_is_restored_as_blocked(shop, brevo, customers, fails_first):
+@pytest.fixture
+def with_deleted_opt_out(shop, brevo, customers):
     shop.shop.customer(1, phone="+4520000001", sms_consent="SUBSCRIBED")
     sync = customers()
     brevo.contacts.unsubscribe(email(1))
     brevo.contacts.delete(brevo.contacts[email(1)])
-    brevo.fail("POST /v3/contacts", Answer(401, {"code": "unauthorized", "message": "No."}), times=int(fails_first))
-    assert sync.verify(repair=True).get("repaired", 0) == (not fails_first)
+    return sync
+
+
+def blocks(brevo):
+    return brevo.contacts[email(1)].email_blocked, brevo.contacts[email(1)].sms_blocked
+
+
+@pytest.mark.parametrize("status", [None, 401, 400], ids=["at once", "after a failed run", "after being parked"])
+def test_a_repair_restores_a_deleted_contact_as_blocked(brevo, with_deleted_opt_out, status):
+    sync, code = with_deleted_opt_out, "unauthorized" if status == 401 else "invalid_parameter"
+    refusal = Answer(status, {"code": code, "message": "No."})
+    brevo.fail(lambda request: status and request.line.startswith("POST /v3/contacts"), refusal, times=99)
+    assert sync.verify(repair=True).get("repaired", 0) == (not status)
+    assert len(sync.parked()) == (status == 400)
+    status = None
+    sync.stored("UPDATE parked SET retry_at = now() WHERE sync_id = %(id)s RETURNING 1")
+    sync.stored("UPDATE cursors SET redeliver_at = now() WHERE sync_id = %(id)s RETURNING 1")
+    sync.workspace.rig.redeliver()
+    sync.workspace.work()
     sync.run()
-    assert (brevo.contacts[email(1)].email_blocked, brevo.contacts[email(1)].sms_blocked) == (True, True)
+    assert blocks(brevo) == (True, True)
     assert sync.verify() == {"checked": 1}
+
+
+def test_another_list_restores_a_deleted_contact_as_blocked(brevo, with_deleted_opt_out):
+    sync = with_deleted_opt_out
+    sync.publish(destination={"list_ids": []})
+    sync.run()
+    assert blocks(brevo) == (True, True)
+
+
+def test_a_resend_by_a_person_restores_it_as_the_source_has_it(brevo, with_deleted_opt_out):
+    with_deleted_opt_out.finish(with_deleted_opt_out.post("records/1/resend"))
+    assert blocks(brevo) == (False, False)
 
 
 def test_other_objects_need_a_source_that_reads_them(workspace, shop, brevo):

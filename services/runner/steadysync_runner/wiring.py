@@ -126,7 +126,7 @@ class Wiring:
         reader = Reader(source, reading.calls, plan, mapper, watch, settings.page_records)
         guard = DeleteGuard(policy.max_delete_percent, settings.free_deletes)
         following = self._following(route, reader, guard, policy, is_live=bool(sync.live))
-        courier = Courier(sync, route, reader, self.keyring, rules, following.feed, writing.link)
+        courier = Courier(sync, route, reader, self.keyring, rules, following.feed)
         return Steps(courier, Passing(policy, courier, guard, following.feed.requests), following)
 
     def _following(

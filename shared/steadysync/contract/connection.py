@@ -89,8 +89,6 @@ class Link:
     """The sync's name now, if it has been renamed. Build no path or id from it: nothing is sent again on a rename."""
     first_load: bool = False
     """True until the sync has finished its first pass to this destination."""
-    is_repair: bool = False
-    """True while a verification's repair is sent. Its records have not changed, so they bring no new consent."""
     first_target: str | None = None
     """The earliest `target()` that the sync's ledger is known to have been written under."""
     peers: Callable[[str], Awaitable[Mapping[str, Record]]] = _no_peers

@@ -63,6 +63,8 @@ class Delivery(msgspec.Struct, gc=False):
     """Only with `Traits.creates`: a request for this record was abandoned less than a request timeout ago."""
     is_unanswered: bool = False
     """An earlier run's request for this record got no answer, and nobody has asked for a resend or a reset since."""
+    is_unchanged: bool = False
+    """This payload was sent before, and nobody has asked for a resend or a reset: it is part of a repair, say."""
 
     @property
     def data(self) -> Record:

@@ -76,6 +76,8 @@ class Rules:
     """These records were picked to be tried again, whether or not the run would otherwise."""
     resending: bool = False
     """These records were named by someone, so even one that is dismissed or in doubt is sent."""
+    repairing: bool = False
+    """It was a verification that named them, and no person."""
 
     @classmethod
     def of(cls, cursor: Cursor, doubt_below: int, destination: Destination[Any, Any] | None = None) -> "Rules":
@@ -127,6 +129,10 @@ class Rules:
     def is_unanswered(self, entry: Entry | None) -> bool:
         """Whether it is in doubt, and nobody has asked since to have it sent again."""
         return entry is not None and entry.in_doubt and entry.revision >= self.resend_below
+
+    def is_requested(self, entry: Entry) -> bool:
+        """Whether a person has asked to have it sent again."""
+        return entry.revision < self.resend_below and not self.repairing
 
     def tries_again(self, mark: ParkedMark) -> bool:
         """Whether a parked record whose payload has not changed is tried now."""

@@ -22,6 +22,7 @@ class Change:
     """0 for its batch's."""
     is_outdated: bool = False
     is_unanswered: bool = False
+    is_requested: bool = False
     is_salvage: bool = False
     """Only a part of it is sent, and it stays parked."""
     is_read: bool = True

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 
-from steadysync.contract import Link
 from steadysync.formats.ledger import revision_at
 from steadysync.jsonvalue import decode
 from steadysync.ledger.rules import Rules
@@ -28,13 +27,10 @@ class Courier:
     keyring: Keyring
     base_rules: Rules
     changes: ChangeFeed
-    writing: Link
 
     def __post_init__(self) -> None:
         self._state, self._parking = self.route.state, self.route.parking
         self._claim, self._cursor = self._state.claim, self._state.cursor
-        # From the start, since it first follows up what an earlier attempt left under way.
-        self.writing.is_repair = REPAIR in self._keys(self._claim.sealed_keys)
 
     def rules(self) -> Rules:
         cursor = self._cursor
@@ -55,14 +51,10 @@ class Courier:
         if sealed_keys is None:
             await self.deliver(by_key.first_pages(self.reader), Purpose(rules))
             return
-        named = self._keys(sealed_keys)
-        self.writing.is_repair = REPAIR in named
+        named = decode(self.keyring.unseal(sealed_keys))
+        rules = replace(rules, repairing=REPAIR in named)
         if keys := [key for key in named if key != REPAIR]:
             await self.deliver(by_key.named_pages(self._state, self.reader, self.sync, keys), Purpose(rules))
-        self.writing.is_repair = False
-
-    def _keys(self, sealed: bytes | None) -> list[str]:
-        return decode(self.keyring.unseal(sealed)) if sealed else []
 
     async def retry_parked(self, selection: parked.Selection) -> None:
         if self._parking.count and (self._claim.parked or selection != "due"):

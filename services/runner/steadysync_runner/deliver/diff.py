@@ -146,10 +146,12 @@ class Differ:
         elif action is Action.LEAVE or action is Action.KEEP_PARKED:
             is_own = mark.last_run_id == self._state.claim.id if mark else entry and entry.revision >= self._own_from
             page.unchanged += not is_own and self._is_counted(mapped, key)
+        elif entry:
+            rules, revision = self._rules, entry.revision if action is Action.REPEAT else 0
+            facts = rules.is_outdated(entry), rules.is_unanswered(entry), rules.is_requested(entry)
+            return Change(entry, mark, revision, *facts)
         else:
-            revision = entry.revision if entry and action is Action.REPEAT else 0
-            is_outdated = entry is not None and self._rules.is_outdated(entry)
-            return Change(entry, mark, revision, is_outdated, self._rules.is_unanswered(entry))
+            return Change(None, mark)
         return None
 
     def _salvage(

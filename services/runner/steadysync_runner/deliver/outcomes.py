@@ -46,6 +46,7 @@ class Outcomes:
                 delivery.memo = decode(memo) if (memo := memo_for(digest, change.old)) else None
                 delivery.in_doubt = change.old.in_doubt or change.is_outdated
                 delivery.is_unanswered = change.is_unanswered
+                delivery.is_unchanged = change.old.digest == digest and not change.is_requested
         return Batch(revision, records, deliveries, once)
 
     def reserve(self, batch: Batch) -> None:

@@ -207,7 +207,7 @@ class Contacts(Destination[BrevoSettings, BrevoOptions]):
         if delivery.op == "delete":
             return await self._writer.delete(delivery, self._memo(delivery), self.options.list_ids)
         desired = read_desired(delivery, self._memo(delivery), await self._known_attributes(), self.options)
-        desired.may_be_repair = self.link.is_repair or delivery.is_unanswered
+        desired.may_be_repair = delivery.is_unchanged or delivery.is_unanswered
         if not (stored or delivery.in_doubt):
             desired.ext_id_is_unused = self._cache.lacks("EXT_ID", desired.identifiers.get("EXT_ID", ""))
         try:
