@@ -90,7 +90,7 @@ def test_the_first_sync_of_the_manual_outlives_every_kind_of_death(up, tmp_path,
     assert first.env_file.stat().st_mode & 0o777 == 0o600
     assert sorted(name.removeprefix("STEADYSYNC_") for name in first.settings) == [
         *("ALLOWED_NETWORKS", "API_KEY", "DATABASE_URL", "KAFKA_BOOTSTRAP_SERVERS", "OPERATOR_KEY", "SECRET_KEY"),
-        *("SINGER_DIR", "URL"),
+        *("SINGER_DIR", "SINGER_HIDDEN", "URL"),
     ]
     with httpx.Client(follow_redirects=True, trust_env=False) as browser:
         assert browser.get(re.search(r"Console +(\S+)", first.log.read_text())[1]).status_code == 200

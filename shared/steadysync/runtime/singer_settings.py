@@ -23,10 +23,17 @@ class ProgramSettings(BaseSettings):
     """A tap or target is stopped after this long."""
     singer_programs: int = Field(8, ge=1)
     """The most taps that one service runs at once, and the most targets. Others wait for their turn."""
+    singer_hidden: str = ".steadysync:.env:~/.aws:~/.pgpass:~/.ssh:/run/secrets"
+    """Files and folders that no tap or target may read, separated by colons. `steadysync up` adds its own folder."""
+
+    def hidden_paths(self) -> list[Path]:
+        """Those that exist, and the file of our own settings."""
+        named = [*self.singer_hidden.split(":"), os.environ.get("STEADYSYNC_ENV_FILE", "")]
+        return [Path(os.path.realpath(path)) for path in map(os.path.expanduser, named) if os.path.lexists(path)]
 
     def executable(self, name: str) -> Path | None:
         """None unless the folder holds an executable of this name."""
-        path = Path(self.singer_dir, name).absolute()
+        path = Path(self.singer_dir).resolve() / name
         return path if self.singer_dir and os.access(path, os.X_OK) and path.is_file() else None
 
     def installed(self) -> list[str]:

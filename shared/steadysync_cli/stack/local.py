@@ -11,6 +11,7 @@ from pydantic import SecretStr
 
 from steadysync.messaging.topics import create_topics
 from steadysync.runtime.settings import Settings
+from steadysync.runtime.singer_settings import ProgramSettings
 from steadysync.store.migrate import migrate
 from steadysync_cli.environment import load_settings
 from steadysync_cli.partial_settings import KafkaNeeds
@@ -99,6 +100,7 @@ class LocalStack:
             "STEADYSYNC_ALLOWED_NETWORKS": _allowed_networks(),
             "STEADYSYNC_URL": self.url,
             "STEADYSYNC_SINGER_DIR": str(Path(os.getenv("STEADYSYNC_SINGER_DIR") or self.folder / "singer").absolute()),
+            "STEADYSYNC_SINGER_HIDDEN": f"{ProgramSettings().singer_hidden}:{self.folder}",
         }
         environment = _tuning() | own | {"STEADYSYNC_API_HOST": HOST, "STEADYSYNC_API_PORT": str(port)}
         settings = _settings(own)

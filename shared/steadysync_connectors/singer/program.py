@@ -45,7 +45,7 @@ class Program:
 
     def __init__(self, name: str, config: Config, limits: ProgramSettings, silence_s: float) -> None:
         self.name = name
-        self.folder = Path(tempfile.mkdtemp(prefix="steadysync-singer-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="steadysync-singer-")).resolve()
         """Only our user can open it, and it goes when the program does."""
         self.home = self.folder / "home"
         """Also its working folder."""
@@ -76,7 +76,7 @@ class Program:
         self._ends.enter_context(self._lifeline)
         with theirs:
             keeper = self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", _KEEPER, *map(str, bounds), *command],
+                [sys.executable, "-I", "-S", _KEEPER, *map(str, bounds), *limits.hidden_paths(), "--", *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

@@ -3,6 +3,7 @@
 An object is printed as a message, and text as it is. A list is one of the functions below, with its arguments.
 """
 
+import contextlib
 import json
 import os
 import signal
@@ -28,6 +29,13 @@ def write(path, text):
         file.write(text)
 
 
+def try_reading(*paths):
+    """Prints a record for each file that it can read."""
+    for path in paths:
+        with contextlib.suppress(OSError), open(path) as file:  # noqa: PTH123
+            print(json.dumps({"type": "RECORD", "stream": "people", "record": {"id": file.read()}}))
+
+
 def load(path):
     with open(path) as file:  # noqa: PTH123
         return json.load(file)
@@ -37,6 +45,7 @@ STEPS = {
     "echo": echo,
     "daemon": daemon,
     "write": write,
+    "try_reading": try_reading,
     "exit": sys.exit,
     "hang": signal.pause,
     "die": lambda: os.kill(os.getpid(), signal.SIGKILL),

@@ -1,6 +1,8 @@
 """A tap as a source: its catalog, its state, and every way in which it can fail."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 import time
@@ -229,6 +231,33 @@ def test_config_and_log_are_secret(tap, sync_of, workspace, capsys, monkeypatch)
     stored = [workspace.rig.sql(f"SELECT t::text FROM {table} t") for table in ("runs", "audit_log", "outbox")]
     everything = repr([shown, stored, workspace.call("GET", "/audit-log"), capsys.readouterr()])
     assert not [secret for secret in ("horse", "Ada", "tap-shop.calls") if secret in everything]
+
+
+def test_a_tap_reads_any_file_but_ours_and_other_programs(tap, sync_of, tmp_path, scratch, monkeypatch):
+    files = {
+        "stack/env": "our key",
+        "stack/postgres/data": "our data",
+        "named.env": "our settings",
+        "scratch/steadysync-singer-other/config.json": "their password",
+        "scratch/export.csv": "temporary",
+        "exports/people.csv": "theirs to read",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    (tmp_path / "link").symlink_to("stack")
+    (tmp_path / "exports/link").symlink_to("../stack/env")
+    (programs := tmp_path / "stack/singer").mkdir()
+    shutil.copy(tap.executable, programs)
+    monkeypatch.setenv("STEADYSYNC_SINGER_DIR", str(tmp_path / "link/singer"))
+    monkeypatch.setenv("STEADYSYNC_SINGER_HIDDEN", f"/nowhere:{tmp_path}/link")
+    monkeypatch.setenv("STEADYSYNC_ENV_FILE", str(tmp_path / "named.env"))
+    paths = [str(tmp_path / name) for name in [*files, "link/env", "exports/link"]]
+    paths += [f"/proc/self/root{paths[0]}", f"/proc/{os.getpid()}/environ"]
+    sync = sync_of(tap.will(SCHEMA, ["try_reading", *paths], catalog=FULL_TABLE), source=PEOPLE)
+    assert sync.sends() == ["temporary", "theirs to read"]
+    shutil.rmtree(scratch / "steadysync-singer-other")
+    (scratch / "export.csv").unlink()
 
 
 def are_gone(path):
