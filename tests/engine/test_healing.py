@@ -61,6 +61,24 @@ def test_a_refused_record_is_tried_again_after_waits_that_double_to_a_day(worksp
     assert (sync.entries(), sync.health) == ([], "healthy")
 
 
+def test_a_persons_run_waits_for_an_automatic_retry_and_is_not_refused(workspace):
+    sync, rig = workspace.sync(1), workspace.rig
+    sync.store.refusals = {"1": "not yet"}
+    sync.run()
+    sync.stored("UPDATE cursors SET redeliver_at = now() WHERE sync_id = %(id)s RETURNING 1")
+    sync.stored("UPDATE parked SET retry_at = now() WHERE sync_id = %(id)s RETURNING 1")
+    assert rig.redeliver()
+
+    async def ask_meanwhile():
+        asking = asyncio.create_task(sync.apost("runs", {"kind": "manual"}))
+        await asyncio.wait([asking], timeout=0.1)
+        await rig.awork(workspace)
+        return await asking
+
+    sync.table.put(2, "new")
+    assert sync.finish(rig.do(ask_meanwhile()).raise_for_status().json())["written"] == 1
+
+
 def test_a_due_record_that_is_refused_again_does_not_make_an_ordinary_run_partial(workspace):
     sync = workspace.sync(2)
     sync.store.refusals = {"2": "no"}

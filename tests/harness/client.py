@@ -71,7 +71,7 @@ class Client(httpx.Client):
         return self.call("GET", f"/runs/{run['id'] if isinstance(run, dict) else run}")
 
     def start_run(self, name, kind="manual"):
-        """Waits out an automatic retry of parked records, which can begin at any moment."""
+        """Waits out an automatic retry of parked records, for longer than the API does."""
         while True:
             response = self.post(f"/syncs/{name}/runs", json={"kind": kind})
             in_the_way = response.json().get("run") if response.status_code == 409 else None

@@ -12,7 +12,7 @@ from steadysync.store.runs import history
 from steadysync.store.runs import queue as run_queue
 from steadysync.sync.triggers import TRIGGERS, Trigger
 from steadysync_api.access import Caller
-from steadysync_api.actions.making_way import past_change_run
+from steadysync_api.actions.making_way import past_unasked_run
 from steadysync_api.actions.run_views import failure_named, run_view, view_of, waiting_to_start
 from steadysync_api.context import Context
 from steadysync_api.refusal import Refusal
@@ -81,7 +81,7 @@ async def queue(
 async def launch(ctx: Context, caller: Caller, once: Once, work: Work) -> Run:
     """Commit `work`, unless it has been done under this key: then answer with that run as it is now."""
     if once.key is None:
-        return await past_change_run(ctx, lambda: ctx.outbox.transaction(work))
+        return await past_unasked_run(ctx, lambda: ctx.outbox.transaction(work))
     key = hashlib.sha256(f"{caller.workspace_id} {once.key}".encode()).digest()
     # The request can name records, so a plain hash of it could be guessed.
     request = hashlib.sha256(f"{once.key} {once.request}".encode()).digest()
@@ -98,4 +98,4 @@ async def launch(ctx: Context, caller: Caller, once: Once, work: Work) -> Run:
             raise Refusal(422, "This Idempotency-Key was used for another request. Send a new one.")
         return await view_of(db, ctx, caller, first.run_id)
 
-    return await past_change_run(ctx, lambda: ctx.outbox.transaction(remembering))
+    return await past_unasked_run(ctx, lambda: ctx.outbox.transaction(remembering))

@@ -1,4 +1,4 @@
-"""Lets a run that a person asks for go ahead of a change run, which is often only waiting for further keys."""
+"""Lets a run that a person asks for wait out a short one that nobody asked for, in place of being refused."""
 
 import asyncio
 import time
@@ -13,16 +13,18 @@ from steadysync_api.context import Context
 from steadysync_api.refusal import Refusal
 from steadysync_api.views.runs import Run
 
+_UNASKED = ("change", "redeliver")
 
-async def past_change_run(ctx: Context, start: Callable[[], Awaitable[Run]]) -> Run:
-    """Repeat `start` while a change run is in its way, and may soon end."""
+
+async def past_unasked_run(ctx: Context, start: Callable[[], Awaitable[Run]]) -> Run:
+    """Repeat `start` while such a run is in its way, and may soon end. A change run is told to end."""
     waits, ends_at = backoff_s(0.01, 0.1), time.monotonic() + timers.MAKE_WAY_S
     while True:
         try:
             return await start()
         except Refusal as refusal:
             run: Run | None = refusal.members.get("run")
-            if run is None or run.trigger != "change" or time.monotonic() > ends_at:
+            if run is None or run.trigger not in _UNASKED or time.monotonic() > ends_at:
                 raise
             if not await ctx.database.run(partial(_may_end_soon, run)):
                 raise
