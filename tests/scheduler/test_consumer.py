@@ -44,3 +44,20 @@ async def test_events_wait_while_there_is_no_room_and_outlast_a_database_outage(
 
     assert sorted(run_id for batch in seen for run_id in batch) == sorted(run_ids)
     assert max(map(len, seen)) <= 2
+
+
+async def test_an_event_that_the_handler_fails_on_is_set_aside_alone(topics, settings, db, outbox, rows):
+    seen = []
+
+    async def handle(received):
+        if any(event.run.run_id == bad for event in received):
+            raise ValueError
+        seen.extend(event.run.run_id for event in received)
+
+    def set_aside():
+        return REGISTRY.get_sample_value("steadysync_invalid_events_total", {"topic": "run.requested"}) or 0
+
+    before, (bad, *others) = set_aside(), await rows.queue(await rows.syncs(7), cap=7)
+    async with consuming(settings, db, outbox, handle):
+        await async_wait_until(lambda: len(seen) == len(others) and set_aside() > before)
+    assert (sorted(seen), set_aside() - before) == (sorted(others), 1)

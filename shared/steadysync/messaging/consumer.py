@@ -13,6 +13,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import structlog
@@ -27,7 +28,7 @@ from steadysync.runtime.service import Service
 from steadysync.store.database import Connection, DatabaseUnavailable
 
 log = structlog.get_logger()
-_INVALID = Counter("steadysync_invalid_events_total", "Events set aside because they could not be read.", ["topic"])
+_INVALID = Counter("steadysync_invalid_events_total", "Events set aside because they could not be handled.", ["topic"])
 _LAG = Gauge("steadysync_consumer_lag", "Events that wait on the partitions which this process holds.", ["topic"])
 
 _BATCH = 200
@@ -121,8 +122,7 @@ class EventConsumer:
             measured_at = 0.0
             while not self._stop.is_set():
                 if messages := self._take(consumer):
-                    if not asyncio.run_coroutine_threadsafe(self._deliver(messages), loop).result():
-                        return
+                    asyncio.run_coroutine_threadsafe(self._deliver(messages), loop).result()
                     _store_offsets(consumer, messages)
                 # A member that may not read its topic is refused only at its first fetch.
                 if self._joined_at is not None and time.monotonic() - self._joined_at > _ACCEPTED_AFTER_S:
@@ -131,6 +131,8 @@ class EventConsumer:
                     measured_at = time.monotonic()
                     with contextlib.suppress(KafkaException):
                         _LAG.labels(self._topic).set(_lag_by_asking(consumer) if self._paused else _lag(consumer))
+        except _Stopping:
+            return
         finally:
             if instance_id and self._joined_at is not None:
                 self._leave(consumer)
@@ -197,29 +199,33 @@ class EventConsumer:
         self._logged_at[error.code()] = time.monotonic()
         return True
 
-    async def _deliver(self, messages: list[Message]) -> bool:
+    async def _deliver(self, messages: list[Message]) -> None:
         received, invalid = [], []
         for message in messages:
             try:
                 envelope = parse_run_event(message.value(), *self._accepted)
             except InvalidEvent as error:
-                invalid.append(_set_aside(message, str(error)))
+                invalid.append(_invalid(message, str(error)))
             else:
                 place = f"{message.partition()}:{message.offset()}:{message.timestamp()[1]}"
-                received.append(Received(envelope.type, envelope.data, place))
-
-        async def store_invalid(_: Connection, events: list[Event]) -> None:
-            events += invalid
-
-        if invalid and await self._retry(lambda: self._service.outbox.transaction(store_invalid)):
-            _INVALID.labels(self._topic).inc(len(invalid))
-            log.warning("events could not be read, and were set aside", count=len(invalid))
+                received.append((Received(envelope.type, envelope.data, place), message))
         if received and self._topic is Topic.RUN_REQUESTED:
             await self._retry(self._service.restores.confirm, tries=math.inf)
-        return not self._stop.is_set() and (not received or await self._retry(lambda: self._handle(received)))
+        if received and not await self._retry(partial(self._handle, [event for event, _ in received])):
+            # One event must neither block the partition for good, nor take the others with it.
+            for event, message in received:
+                if not await self._retry(partial(self._handle, [event]), tries=1):
+                    invalid.append(_invalid(message, "The service failed on it. Its log has the error."))
+
+        async def set_aside(_: Connection, events: list[Event]) -> None:
+            events += invalid
+
+        if invalid and await self._retry(lambda: self._service.outbox.transaction(set_aside)):
+            _INVALID.labels(self._topic).inc(len(invalid))
+            log.warning("events could not be read or handled, and were set aside", count=len(invalid))
 
     async def _retry(self, work: Callable[[], Awaitable[object]], tries: float = _HANDLER_TRIES) -> bool:
-        """Outages use up no tries. False if the service stopped first."""
+        """Whether it was done. Outages use up no tries."""
         waits, errors, refusals = backoff_s(0.1, 2), 0, itertools.count()
         while not self._stop.is_set():
             try:
@@ -233,15 +239,18 @@ class EventConsumer:
                 log.exception("events could not be handled")
                 errors += 1
                 if errors == tries:
-                    # They must not block the partition for good. Sweeps find their runs; a replay must be repeated.
-                    return True
+                    return False
             else:
                 return True
             await asyncio.sleep(next(waits))
-        return False
+        raise _Stopping
 
 
-def _set_aside(message: Message, reason: str) -> Event:
+class _Stopping(Exception):
+    """The events in hand are left to the next consumer."""
+
+
+def _invalid(message: Message, reason: str) -> Event:
     place = {"topic": message.topic(), "partition": message.partition(), "offset": message.offset()}
     value = base64.b64encode((message.value() or b"")[:_KEPT_BYTES]).decode()
     subject = "{topic}/{partition}/{offset}".format(**place)
