@@ -77,6 +77,10 @@ def test_an_opt_out_reaches_brevo_and_dropped_subscriptions_come_back(deployment
     assert len(shopify.subscriptions) == topics
     client.call("DELETE", "/syncs/people")
     assert shopify.subscriptions == []
+    client.call("POST", "/apply", file | {"publish": True, "fix": True})
+    assert len(shopify.subscriptions) == topics
+    services.operator.call("DELETE", f"/workspaces/{client.workspace['name']}")
+    assert shopify.subscriptions == []
 
 
 @pytest.mark.parametrize(

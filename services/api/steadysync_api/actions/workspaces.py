@@ -13,6 +13,7 @@ from steadysync_api.access import Caller
 from steadysync_api.actions.list_queries import open_entries, page_rows
 from steadysync_api.context import Context
 from steadysync_api.keys import add_key, add_workspace
+from steadysync_api.live import unsubscribing
 from steadysync_api.paging import Page, Paging
 from steadysync_api.refusal import Refusal, check_name, not_found
 from steadysync_api.views.admin import NewWorkspace, Workspace
@@ -109,6 +110,7 @@ async def delete_workspace(ctx: Context, caller: Caller, name: str) -> None:
     # Its keys and runs stop first, and its history goes by itself, so that nothing waits behind a long transaction.
     await set_suspended(ctx, caller, name, True)
     found = await ctx.database.run(lambda db: find_workspace(db, name))
+    await unsubscribing.from_all(ctx, found.id)
     await ctx.slow_database.run(lambda db: teardown.delete_history(db, found.id))
 
     async def work(db: Connection) -> None:

@@ -27,9 +27,21 @@ async def from_dead_addresses(ctx: Context, caller: Caller, names: Collection[st
     await asyncio.gather(*(_unsubscribe_if_dead(ctx, sync) for sync in before if sync.is_subscribed))
 
 
+async def from_all(ctx: Context, workspace_id: int) -> None:
+    """Before a workspace is deleted, while its connections' tokens still exist."""
+    syncs = await ctx.database.run(lambda db: live_syncs.of_workspace(db, workspace_id))
+    # A lost secret key or a removed plug-in must not stand in the way of the deletion.
+    await asyncio.gather(*(_unsubscribe(ctx, sync) for sync in syncs if sync.is_subscribed), return_exceptions=True)
+
+
 async def _unsubscribe_if_dead(ctx: Context, sync: LiveSync) -> None:
     now = await ctx.database.run(lambda db: live_syncs.by_hook(db, sync.hook_id))
-    if (now and now.is_subscribed) or sync.sealed is None:
+    if not (now and now.is_subscribed):
+        await _unsubscribe(ctx, sync)
+
+
+async def _unsubscribe(ctx: Context, sync: LiveSync) -> None:
+    if sync.sealed is None:
         return
     keyring = ctx.vault.keyring(sync.data_key)
     connection = open_connection(keyring, sync.source_type, sync.sealed)

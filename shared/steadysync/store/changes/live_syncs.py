@@ -95,6 +95,10 @@ async def by_names(db: Connection, workspace_id: int, names: Collection[str]) ->
     return await rows_as(db, LiveSync, query, [workspace_id, Texts(names)])
 
 
+async def of_workspace(db: Connection, workspace_id: int) -> list[LiveSync]:
+    return await rows_as(db, LiveSync, f"{_SELECT} WHERE s.workspace_id = %s ORDER BY s.id", [workspace_id])
+
+
 async def change_hook(db: Connection, sync_id: int) -> bool:
     """Give its webhook a new address. False if the sync is not live."""
     changed = await db.execute("UPDATE live_syncs SET hook_id = DEFAULT WHERE sync_id = %s", [sync_id])
