@@ -17,7 +17,7 @@ from steadysync.security.vault import Keyring, Vault, WrongSecretKey
 from steadysync.store import parked
 from steadysync.store.changes import timers
 from steadysync.store.database import DatabaseUnavailable
-from steadysync.store.runs.checkpoint import Checkpoint
+from steadysync.store.runs.changes import Checkpoint
 from steadysync.store.runs.claim import Claim
 from steadysync.store.runs.close import Requeue
 from steadysync.store.runs.finish import Ending

@@ -11,7 +11,7 @@ from steadysync.formats.cursor import KeyRange, Pass
 from steadysync.formats.ledger import Entry, revision_at
 from steadysync.ledger.rules import Rules, is_present
 from steadysync.store import held_deletes
-from steadysync.store.runs.checkpoint import HeldRow
+from steadysync.store.runs.changes import HeldRow
 from steadysync.sync.plan import Dropped
 from steadysync_runner.read import recent_deletes, seen
 from steadysync_runner.read.mapping import MappedPage

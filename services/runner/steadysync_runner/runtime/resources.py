@@ -11,7 +11,7 @@ from steadysync.runtime.service import Service
 from steadysync.store import ledger, parked
 from steadysync.store.database import Connection, patiently
 from steadysync.store.runs import checkpoint
-from steadysync.store.runs.checkpoint import Checkpoint
+from steadysync.store.runs.changes import Checkpoint
 from steadysync.store.runs.close import Closing, Result, close
 from steadysync.store.runs.lease import LeaseState
 from steadysync_runner.live.inbox import Inbox

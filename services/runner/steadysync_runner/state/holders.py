@@ -14,7 +14,7 @@ from steadysync.jsonvalue import decode
 from steadysync.ledger.rules import is_present
 from steadysync.security.vault import Keyring
 from steadysync.store import holders, keyed_ledgers
-from steadysync.store.runs.checkpoint import HolderRow
+from steadysync.store.runs.changes import HolderRow
 from steadysync_runner.state.sync_state import SyncState
 
 _RECHECKED_S = 600

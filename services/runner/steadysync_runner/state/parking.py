@@ -8,7 +8,7 @@ from steadysync.formats.ledger import DELETED, ParkedRecord
 from steadysync.jsonvalue import Record
 from steadysync.ledger.rules import Cause, ParkedMark, Rules
 from steadysync.store import parked
-from steadysync.store.runs.checkpoint import MarkChange
+from steadysync.store.runs.changes import MarkChange
 from steadysync.sync.plugin_values import encode_source_record
 from steadysync.sync.triggers import TRIGGERS
 from steadysync_runner.state.sync_state import SyncState

@@ -15,7 +15,7 @@ from steadysync.formats.ledger import Codec, new_ledger_id, revision_at
 from steadysync.ledger import Ledger, open_ledger
 from steadysync.memory import Hold, MemoryAccount
 from steadysync.store.ledger import LedgerRows
-from steadysync.store.runs.checkpoint import Changes, Checkpoint, CursorRow
+from steadysync.store.runs.changes import Changes, Checkpoint, CursorRow
 from steadysync.store.runs.claim import Claim
 from steadysync.sync.source_warnings import SourceWarning
 from steadysync.sync.triggers import TRIGGERS

@@ -11,7 +11,8 @@ from steadysync.store.arrays import Uuids, table
 from steadysync.store.database import Connection, rows
 from steadysync.store.runs import finish
 from steadysync.store.runs import queue as run_queue
-from steadysync.store.runs.checkpoint import Checkpoint, write
+from steadysync.store.runs.changes import Checkpoint
+from steadysync.store.runs.checkpoint import write
 from steadysync.store.runs.finish import Ending, Outcome
 from steadysync.store.runs.lease import states
 
@@ -29,6 +30,7 @@ class Requeue:
 Closing = tuple[Checkpoint, Ending | Requeue]
 Result = Outcome | Literal["retried", "handed_back", "lease_lost", "locked"]
 """In the words of the metric `steadysync_attempts_total`. After `locked`, the caller tries again."""
+_NOT_HELD: dict[str, Result] = {"locked": "locked", "lost": "lease_lost"}
 
 
 async def close(
@@ -47,7 +49,7 @@ async def close(
     requeued = []
     for (checkpoint, outcome), lease in zip(saving, leases, strict=True):
         if lease.state != "held":
-            results[checkpoint.token] = "locked" if lease.state == "locked" else "lease_lost"
+            results[checkpoint.token] = _NOT_HELD[lease.state]
         elif isinstance(outcome, Ending):
             ended.append(outcome)
         elif lease.stop == "cancel":
@@ -61,7 +63,7 @@ async def close(
         await _requeue(db, events, requeued)
     if left := [(checkpoint.run_id, checkpoint.token) for checkpoint, _ in closings if checkpoint.token not in results]:
         for (_, token), lease in zip(left, await states(db, left, {}), strict=True):
-            results[token] = "locked" if lease.state == "locked" else "lease_lost"
+            results[token] = _NOT_HELD[lease.state]
     return [results[checkpoint.token] for checkpoint, _ in closings]
 
 
