@@ -183,6 +183,23 @@ async def test_null_future_and_wild_cursor_values_do_not_move_the_horizon(db, ma
     assert (await read_pass(make(db.url, cursor="id"), Span(False, "2"))).horizon.value is None, "it has fallen"
 
 
+@pytest.mark.parametrize("type_", ["timestamp NOT NULL", "timestamp(6) NULL", "datetime", "date"])
+async def test_a_row_whose_cursor_is_the_zero_date_is_read_and_the_index_still_used(db, make, type_):
+    db.execute("SET sql_mode = ''")
+    db.execute(f"CREATE TABLE t (id int PRIMARY KEY, name text, at {type_}, KEY (at))")
+    db.execute("INSERT INTO t SELECT seq, '', IF(seq, '2020-01-01', '0000-00-00') FROM seq_0_to_2000")
+    db.execute("ANALYZE TABLE t")
+    before = int(db.execute("SHOW GLOBAL STATUS LIKE 'Rows_read'")[0][1])
+    assert (await read_pass(make(db.url, cursor="at"), Span(False, datetime(2026, 1, 1, tzinfo=UTC)))).keys == ["0"]
+    assert int(db.execute("SHOW GLOBAL STATUS LIKE 'Rows_read'")[0][1]) - before < 2000
+
+
+async def test_a_row_whose_cursor_is_empty_text_is_read(make, tmp_path):
+    rows = "INSERT INTO t VALUES (1, '2026-01-01'), (2, '')"
+    source = make(in_file("sqlite", tmp_path / "a.db", "CREATE TABLE t (id, at datetime)", rows), cursor="at")
+    assert (await read_pass(source, Span(False, "2026-01-01", state="text"))).keys == ["2"]
+
+
 async def test_an_open_transaction_lengthens_the_lookback(db, mariadb, make):
     db.execute("CREATE TABLE t AS SELECT 1 AS id")
     with mariadb.connect(db.name) as other:

@@ -26,6 +26,13 @@ KINDS: dict[ColumnType | None, Kind] = {
     "decimal": "number",
     "float": "number",
 }
+FIRST_TIMES: dict[Kind | None, str] = {
+    "instant": "1970-01-01 00:00:01",  # With one that a TIMESTAMP cannot hold, MariaDB would not use the index.
+    "timestamp": "0001-01-01",
+    "date": "0001-01-01",
+    "text": "0001-01-01",
+}
+"""A value below these is blank, and is read by every run as a null is."""
 _POSTGRES_TYPES = {"instant": "timestamptz", "timestamp": "timestamp", "date": "date"}
 _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _EARLIEST = datetime(1001, 1, 1, tzinfo=UTC)

@@ -82,6 +82,8 @@ class Database(ABC):
     """Whether each query may cost money."""
     is_typed = True
     """Whether a column's values all have its type."""
+    has_blank_times = False
+    """Whether a time can be blank without being null: the zero date, or empty text."""
 
     def __init__(self, max_connections: int) -> None:
         self._connections = asyncio.Semaphore(max_connections)

@@ -57,6 +57,7 @@ class _NamedContext(ssl.SSLContext):
 
 class MySql(Database):
     name = "MySQL"
+    has_blank_times = True
 
     def __init__(self, url: MySqlUrl, ca_certificate: str | None, max_connections: int) -> None:
         super().__init__(max_connections)

@@ -70,11 +70,15 @@ class SqlSource(StreamSource[SqlSettings, SqlOptions]):
 
         options, fields = self.options, await self._described()
         # Where the driver gives no types, the last pass has left the cursor's as its state.
-        after = cursors.start_of(span, self._kind or span.state)
+        after = cursors.start_of(span, kind := self._kind or span.state)
+        if after is None:
+            select = statements.all_rows(options, fields)
+        else:
+            blank_below = cursors.FIRST_TIMES.get(kind) if self._database.has_blank_times else None
+            select = statements.changed_rows(options, fields, after, blank_below)
         async with self._database.session(self.link, streams=True) as session:
             highest = options.cursor and cursors.Highest(self._kind, await session.clock(), options.timezone, after)
-            everything = statements.all_rows(options, fields)
-            await session.execute(everything if after is None else statements.changed_rows(options, fields, after))
+            await session.execute(select)
             pages = Pages(session, self.link, fields, options.key)
             while not pages.is_done:
                 page = await pages.next(limit())

@@ -22,9 +22,10 @@ def all_rows(options: SqlOptions, fields: Sequence[Field]) -> Select:
     return sa.select(*map(_selected, fields)).select_from(_relation(options)).order_by(*map(_column, options.key))
 
 
-def changed_rows(options: SqlOptions, fields: Sequence[Field], after: object) -> Select:
+def changed_rows(options: SqlOptions, fields: Sequence[Field], after: object, blank_below: str | None) -> Select:
     cursor = _column(options.cursor or "")
-    return all_rows(options, fields).where(sa.or_(cursor > sa.literal(after), cursor.is_(None)))
+    blank = [cursor < sa.literal(blank_below)] if blank_below else []
+    return all_rows(options, fields).where(sa.or_(cursor > sa.literal(after), cursor.is_(None), *blank))
 
 
 def rows_by_key(options: SqlOptions, fields: Sequence[Field], keys: Sequence[Sequence[object]]) -> Select:

@@ -25,6 +25,7 @@ class Threaded(Database):
         super().__init__(max_connections)
         self.url, self.dialect = url, DIALECTS.get(dialect_of(url), Dialect)()
         self.name, self.is_metered, self.is_typed = self.dialect.name, self.dialect.is_metered, self.dialect.is_typed
+        self.has_blank_times = not self.is_typed
         self._engine: sa.Engine | None = None
 
     def connect(self) -> sa.Connection:
