@@ -17,8 +17,8 @@ from steadysync_connectors.singer.program import Role, not_installed
 class SingerSettings(ConnectionSettings):
     program: Name = Field(examples=["tap-stripe"])
     """A tap or target that the operator has installed."""
-    config: Annotated[SecretStr, BeforeValidator(as_json, json_schema_input_type=SecretStr | dict[str, Any])] = (
-        SecretStr("{}")
+    config: Annotated[SecretStr, BeforeValidator(as_json, json_schema_input_type=SecretStr | dict[str, Any])] = Field(
+        default_factory=lambda: SecretStr("{}")
     )
     """The program's own settings, all kept secret: keys with values, or JSON text such as `{"api_key": "..."}`."""
     catalog: Literal["catalog", "properties", "none"] = "catalog"
