@@ -27,9 +27,9 @@ class ProgramSettings(BaseSettings):
     """Files and folders that no tap or target may read, separated by colons. `steadysync up` adds its own folder."""
 
     def hidden_paths(self) -> list[Path]:
-        """Those that exist, and the file of our own settings."""
+        """Without links, and with the file of our own settings. Some may not exist."""
         named = [*self.singer_hidden.split(":"), os.environ.get("STEADYSYNC_ENV_FILE", "")]
-        return [Path(os.path.realpath(path)) for path in map(os.path.expanduser, named) if os.path.lexists(path)]
+        return [Path(os.path.realpath(path)) for path in map(os.path.expanduser, named) if path]
 
     def executable(self, name: str) -> Path | None:
         """None unless the folder holds an executable of this name."""

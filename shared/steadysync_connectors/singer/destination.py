@@ -56,6 +56,7 @@ class TargetDestination(Destination[SingerSettings, TargetOptions]):
     def __init__(self, settings: SingerSettings, options: TargetOptions, link: Link) -> None:
         super().__init__(settings, options, link)
         self._config = settings.configuration
+        self._is_csv = settings.program == csv_files.PROGRAM
         self._stream = options.stream or link.sync
         self._types: dict[str, set[type]] = {}
         """Of each field, in all batches so far."""
@@ -73,7 +74,7 @@ class TargetDestination(Destination[SingerSettings, TargetOptions]):
         problems = [Problem(reason) for reason in self.settings.forbidden().values()]
         if self.settings.role == "tap":
             problems.append(Problem(f"{program} is a tap, so it cannot be a destination."))
-        if program == csv_files.PROGRAM:
+        if self._is_csv:
             csv_files.output_folder(self._config.values)
         for name in self.options.key or ():
             if known and name not in known:
@@ -91,28 +92,33 @@ class TargetDestination(Destination[SingerSettings, TargetOptions]):
                 return verdicts
             messages += encode({"type": "STATE", "value": state}) + b"\n"
             async with confined(self.settings.program, self._config, "target", self.link.timeout_s) as target:
-                config, is_csv = self._config.values, self.settings.program == csv_files.PROGRAM
-                staging = target.folder / "csv"
-                target.start({"config": csv_files.staged(config, staging) if is_csv else config}, stdin=messages)
+                config, staging = self._config.values, target.folder / "csv"
+                if self._is_csv:
+                    target.start({"config": csv_files.staged(config, staging)}, stdin=messages, writes="own")
+                else:
+                    target.start({"config": config}, stdin=messages)
                 await self._confirm(target, token)
-                if is_csv:
+                if self._is_csv:
                     await asyncio.to_thread(csv_files.deliver, staging, csv_files.output_folder(config))
         return verdicts
 
     async def _messages(self, batch: Sequence[Delivery], verdicts: Verdicts) -> bytes:
         """A schema and the records. Those without their key are rejected."""
         if self._declared is None:
-            self._declared = {column.name: column.type for column in await self.link.source_columns()}
+            # A CSV file has no types. Told of a time, its target would respell it, or fail on one such as `infinity`.
+            columns = () if self._is_csv else await self.link.source_columns()
+            self._declared = {column.name: column.type for column in columns}
         lines, id_is_key = [], True
         for number, delivery in enumerate(batch):
-            record = delivery.data
+            record = csv_files.cells(delivery.data) if self._is_csv else delivery.data
             if missing := [name for name in self.options.key or () if record.get(name) is None]:
                 verdicts.rejected[delivery.key] = f'The key "{missing[0]}" is null or missing in this record.'
                 continue
             id_is_key = id_is_key and "id" in record and as_text(record["id"]) == delivery.key
             for name, value in record.items():
                 self._types.setdefault(name, set()).add(type(value))
-            lines.append(encode({"type": "RECORD", "stream": self._stream, "record": msgspec.Raw(delivery.payload)}))
+            sent = record if self._is_csv else msgspec.Raw(delivery.payload)
+            lines.append(encode({"type": "RECORD", "stream": self._stream, "record": sent}))
             if number % _RECORDS_A_TURN == 0:
                 await asyncio.sleep(0)
         properties = {name: _schema(types, self._declared.get(name)) for name, types in self._types.items()}

@@ -2,11 +2,11 @@
 
 This is a script. It is started for each program, so it imports little, and nothing of Steadysync's.
 
-    keeper.py LIFELINE MEMORY_BYTES SECONDS FOLDER [HIDDEN]... -- PROGRAM [ARGUMENT]...
+    keeper.py LIFELINE MEMORY_BYTES SECONDS FOLDER WRITES [HIDDEN]... -- PROGRAM [ARGUMENT]...
 
 LIFELINE is a socket's descriptor. The keeper writes one line to it: the program's exit code, or `time`. The kernel
 closes the service's end even after a SIGKILL. The program cannot read the HIDDEN paths, but for the folder that it is
-installed in. Paths must be real ones, without links.
+installed in. It writes `anywhere`, or only in its `own` FOLDER. Paths must be real ones, without links.
 """
 
 import contextlib
@@ -24,6 +24,8 @@ _PR_SET_PDEATHSIG, _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRI
 _CAP_SYS_PTRACE, _CAP_SYS_ADMIN, _CAP_PERFMON = 19, 21, 38
 _LANDLOCK_CREATE_RULESET, _LANDLOCK_ADD_RULE, _LANDLOCK_RESTRICT_SELF = 444, 445, 446
 _LANDLOCK_READ_FILE, _LANDLOCK_REFER, _LANDLOCK_RULE_PATH_BENEATH = 1 << 2, 1 << 13, 1
+_LANDLOCK_WRITE_FILE, _LANDLOCK_MAKE_DIR, _LANDLOCK_MAKE_REG = 1 << 1, 1 << 7, 1 << 8
+_LANDLOCK_WRITE = _LANDLOCK_WRITE_FILE | _LANDLOCK_MAKE_DIR | _LANDLOCK_MAKE_REG
 _libc = ctypes.CDLL(None)
 
 
@@ -49,24 +51,25 @@ def _all_but(hidden: list[str]) -> list[str]:
 
 def _readable(hidden: list[str], own_folder: str, program: str) -> list[str]:
     """Other programs' folders hold other workspaces' credentials. Their names differ from ours only at the end."""
-    prefix, programs = own_folder.rpartition("-")[0], program.rpartition("/")[0]
+    prefix, programs = own_folder[: own_folder.rindex("-") + 1], program.rpartition("/")[0]
     others = [path for path in _all_but([*hidden, own_folder]) if not path.startswith(prefix)]
     return [*others, own_folder, *([programs] if _is_within(programs, hidden) else [])]
 
 
-def _confine(readable: list[str]) -> None:
-    """Enter a Landlock domain that can read only the files under these paths.
+def _confine(readable: list[str], writable: str) -> None:
+    """Enter a Landlock domain that can read only the files under these paths, and write only under that one.
 
     In a domain, a process cannot read the memory or the environment of one outside it. Kernels before 5.19 refuse it.
     """
     for capability in (_CAP_SYS_PTRACE, _CAP_SYS_ADMIN, _CAP_PERFMON):
         _prctl(_PR_CAPBSET_DROP, capability)  # With these, a program that runs as root could read them all the same.
-    attributes = struct.pack("=Q", _LANDLOCK_READ_FILE | _LANDLOCK_REFER)
+    attributes = struct.pack("=Q", _LANDLOCK_READ_FILE | _LANDLOCK_WRITE | _LANDLOCK_REFER)
     ruleset = _libc.syscall(_LANDLOCK_CREATE_RULESET, attributes, ctypes.c_size_t(len(attributes)), 0)
     if ruleset < 0:
         return
     # Without the right to refer, no file could be moved to another folder.
-    for path, right in [("/", _LANDLOCK_REFER), *((path, _LANDLOCK_READ_FILE) for path in readable)]:
+    rights = [("/", _LANDLOCK_REFER), (writable, _LANDLOCK_WRITE), (os.devnull, _LANDLOCK_WRITE_FILE)]
+    for path, right in [*rights, *((path, _LANDLOCK_READ_FILE) for path in readable)]:
         with contextlib.suppress(OSError):
             rule = struct.pack("=Qi", right, descriptor := os.open(path, os.O_PATH | os.O_NOFOLLOW))
             _libc.syscall(_LANDLOCK_ADD_RULE, ruleset, _LANDLOCK_RULE_PATH_BENEATH, rule, 0)
@@ -75,7 +78,7 @@ def _confine(readable: list[str]) -> None:
         raise OSError("Landlock refused to confine it.")
 
 
-def _become(command: list[str], memory_bytes: int, folder: str, hidden: list[str]) -> None:
+def _become(command: list[str], memory_bytes: int, folder: str, writes: str, hidden: list[str]) -> None:
     os.setpgid(0, 0)
     # Not RLIMIT_AS: Go, Java and Node reserve far more address space than they use.
     resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, memory_bytes))
@@ -88,14 +91,14 @@ def _become(command: list[str], memory_bytes: int, folder: str, hidden: list[str
         with contextlib.suppress(OSError):
             # If the machine runs out of memory, the kernel then picks the program and not the service.
             os.write(os.open("/proc/self/oom_score_adj", os.O_WRONLY), b"1000")
-        _confine(_readable(hidden, folder, command[0]))
+        _confine(_readable(hidden, folder, command[0]), folder if writes == "own" else "/")
     os.execv(command[0], command)
 
 
-def _start(command: list[str], memory_bytes: int, folder: str, hidden: list[str]) -> int:
+def _start(command: list[str], memory_bytes: int, folder: str, writes: str, hidden: list[str]) -> int:
     if (pid := os.fork()) == 0:
         try:
-            _become(command, memory_bytes, folder, hidden)
+            _become(command, memory_bytes, folder, writes, hidden)
         except (OSError, ValueError) as error:
             os.write(2, f"It could not be started: {error}\n".encode())
         os._exit(127)
@@ -140,7 +143,7 @@ def _watch(lifeline: int, signals: int, pid: int, seconds: float) -> str | None:
 
 
 def main() -> None:
-    given, memory_bytes, seconds, folder, *rest = sys.argv[1:]
+    given, memory_bytes, seconds, folder, writes, *rest = sys.argv[1:]
     hidden, command = rest[: rest.index("--")], rest[rest.index("--") + 1 :]
     lifeline = os.dup(int(given))  # The program does not inherit the copy, and its number is low enough for select().
     os.close(int(given))
@@ -151,7 +154,7 @@ def main() -> None:
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-    pid = _start(command, int(memory_bytes), folder, hidden)
+    pid = _start(command, int(memory_bytes), folder, writes, hidden)
     for stream in range(3):
         os.dup2(os.open(os.devnull, os.O_RDWR), stream)
     ending = _watch(lifeline, signals, pid, float(seconds))

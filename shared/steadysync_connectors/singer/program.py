@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import signal
 import socket
@@ -30,6 +31,8 @@ _LOG_BYTES = 64 * 1024
 _SHOWN_LOG = 480
 _SDK_SIGNALLED = b"Gracefully shutting down..."
 """Programs on Meltano's SDK log this on SIGTERM or SIGINT, and then exit with 0 as if they had finished."""
+_NOISE = re.compile(r'^(Traceback \(most recent.*|  File ".*(\n    .*)*|.*\bMETRIC: .*)$', re.MULTILINE)
+"""A traceback's frames and Singer's metrics would crowd the cause out of the little that is shown."""
 _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Role, asyncio.Semaphore]] = WeakKeyDictionary()
 
 
@@ -57,7 +60,13 @@ class Program:
         self._input = memoryview(b"")
         self._heard_at = 0.0
 
-    def start(self, files: Mapping[str, Json], arguments: Sequence[str] = (), stdin: bytes = b"") -> None:
+    def start(
+        self,
+        files: Mapping[str, Json],
+        arguments: Sequence[str] = (),
+        stdin: bytes = b"",
+        writes: Literal["anywhere", "own"] = "anywhere",
+    ) -> None:
         """Each of `files` is passed as `--NAME PATH`: on the command line, any user could read a secret."""
         limits = self._limits
         if not (executable := limits.executable(self.name)):
@@ -73,10 +82,11 @@ class Program:
         self._lifeline, theirs = socket.socketpair()
         self._lifeline.setblocking(False)
         bounds = [theirs.fileno(), limits.singer_memory_bytes, limits.singer_time_limit.total_seconds(), self.folder]
+        hidden = filter(os.path.exists, limits.hidden_paths())
         self._ends.enter_context(self._lifeline)
         with theirs:
             keeper = self._keeper = subprocess.Popen(
-                [sys.executable, "-I", "-S", _KEEPER, *map(str, bounds), *limits.hidden_paths(), "--", *command],
+                [sys.executable, "-I", "-S", _KEEPER, *map(str, bounds), writes, *hidden, "--", *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -135,8 +145,9 @@ class Program:
     def failure(self, what: str, kind: Callable[..., ConnectorError] = Unavailable) -> ConnectorError:
         """The end of its log goes into the private detail, which is stored encrypted and never logged."""
         self._take_log()
-        log = self._config.redact(bytes(self._log)).decode(errors="replace").strip()
-        log = log.replace("\\n", "\n")  # Meltano's SDK logs a traceback as one line of JSON.
+        log = self._config.redact(bytes(self._log)).decode(errors="replace")
+        log = log.replace("\\n", "\n").replace('\\"', '"')  # Meltano's SDK logs a traceback as one line of JSON.
+        log = " ".join(_NOISE.sub("", log).split())
         return kind(f"{self.name} {what}.", private_detail=log[-_SHOWN_LOG:], effect=Effect.UNKNOWN)
 
     async def close(self) -> None:

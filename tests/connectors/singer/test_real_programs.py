@@ -58,18 +58,23 @@ def test_the_example_of_the_page_copies_postgres_to_json_lines(workspace, source
 
 def test_mysql_to_csv_keeps_the_rows_of_earlier_runs(workspace, mariadb, tmp_path):  # noqa: F811
     with mariadb.database() as db:
-        db.execute("CREATE TABLE people (id int PRIMARY KEY, name text, version int)")
-        db.execute("INSERT INTO people VALUES (1, 'Åsa, \"Ace\"', 1), (2, 'Bo', 2)")
+        db.execute("CREATE TABLE people (id int PRIMARY KEY, name text, version int, seen datetime)")
+        db.execute("INSERT INTO people VALUES (1, 'Åsa, \"Ace\"', 1, NULL), (2, 'Bo', 2, '2027-03-00')")
         login = {"host": "127.0.0.1", "port": mariadb.port, "user": "test", "password": mariadb.password}
         connections = {
             "shop": {"type": "singer", "program": "tap-mysql", "config": login | {"filter_dbs": db.name}},
             "files": {"type": "singer", "program": "target-csv", "config": {"output_path": str(tmp_path)}},
         }
         source = {"connection": "shop", "stream": "people", "cursor": "version"}
-        syncs = {"people": {"source": source, "destination": {"connection": "files"}}}
+        mapping = {"id": "id", "name": "name", "seen": "seen", "more": "[version, null, 2.50]"}
+        syncs = {"people": {"source": source, "mapping": mapping, "destination": {"connection": "files"}}}
         workspace.call("POST", "/apply", {"connections": connections, "syncs": syncs, "publish": True})
         assert run(workspace, "people") == (2, 2)
-        db.execute("INSERT INTO people VALUES (3, 'Cy', 3)")
+        db.execute("INSERT INTO people VALUES (3, 'Cy', 3, '2027-01-01')")
         assert run(workspace, "people") == (2, 1)
     with Path(tmp_path, "people.csv").open(newline="") as file:
-        assert [row["name"] for row in csv.DictReader(file)] == ['Åsa, "Ace"', "Bo", "Cy"]
+        assert [(row["name"], row["seen"], row["more"]) for row in csv.DictReader(file)] == [
+            ('Åsa, "Ace"', "", "[1,null,2.50]"),
+            ("Bo", "2027-03-00 00:00:00", "[2,null,2.50]"),
+            ("Cy", "2027-01-01T00:00:00+00:00", "[3,null,2.50]"),
+        ]

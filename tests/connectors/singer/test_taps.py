@@ -233,13 +233,19 @@ def test_config_and_log_are_secret(tap, sync_of, workspace, capsys, monkeypatch)
     assert not [secret for secret in ("horse", "Ada", "tap-shop.calls") if secret in everything]
 
 
+def test_a_failure_shows_its_cause_without_frames_and_metrics(tap, sync_of):
+    metric = ["log", 'INFO METRIC: {"type": "counter"}\n' * 20]
+    sync = sync_of(tap.will(SCHEMA, metric, ["write", "/", ""], catalog=INCREMENTAL), source=PEOPLE)
+    assert sync.run()["failure"]["private_detail"] == "IsADirectoryError: [Errno 21] Is a directory: '/'"
+
+
 def test_a_tap_reads_any_file_but_ours_and_other_programs(tap, sync_of, tmp_path, scratch, monkeypatch):
     files = {
         "stack/env": "our key",
         "stack/postgres/data": "our data",
         "named.env": "our settings",
         "scratch/steadysync-singer-other/config.json": "their password",
-        "scratch/export.csv": "temporary",
+        "scratch/steadysync-singer.csv": "temporary",
         "exports/people.csv": "theirs to read",
     }
     for name, text in files.items():
@@ -257,7 +263,7 @@ def test_a_tap_reads_any_file_but_ours_and_other_programs(tap, sync_of, tmp_path
     sync = sync_of(tap.will(SCHEMA, ["try_reading", *paths], catalog=FULL_TABLE), source=PEOPLE)
     assert sync.sends() == ["temporary", "theirs to read"]
     shutil.rmtree(scratch / "steadysync-singer-other")
-    (scratch / "export.csv").unlink()
+    (scratch / "steadysync-singer.csv").unlink()
 
 
 def are_gone(path):

@@ -1,7 +1,10 @@
 """A target as a destination: only its echoed state and a clean exit confirm a batch."""
 
+import sys
+
 import pytest
 
+from steadysync.contract import ConnectorError
 from steadysync_connectors.singer import csv_files
 
 
@@ -73,3 +76,43 @@ def test_csv_rows_are_added_only_to_a_whole_file_with_their_header(tmp_path):
         "people-2.csv": b"id,name\r\n2,Bo\r\n",
         "people-3.csv": b"id\r\n5\r\n",
     }
+
+
+@pytest.mark.parametrize(
+    ("folder", "name", "detail"),
+    [
+        ("stack/new", "people.csv", "Choose another"),
+        ("link", "people.csv", "Choose another"),
+        ("out/..", "stack/people.csv", "Choose another"),
+        ("absent", "people.csv", "Choose another"),
+        ("programs", "people.csv", "Choose another"),
+        ("python/lib", "people.csv", "Choose another"),
+        ("out", "people.pth", "must end in .csv"),
+        ("out", "link.csv", "must end in .csv"),
+    ],
+)
+def test_csv_rows_are_never_added_to_our_own_files(tmp_path, monkeypatch, folder, name, detail):
+    for made in ("stack", "out", "staging/stack"):
+        (tmp_path / made).mkdir(parents=True)
+    (tmp_path / "link").symlink_to("stack")
+    (tmp_path / "out/link.csv").symlink_to("../.profile")
+    (tmp_path / "staging" / name).write_bytes(b"id\r\n1\r\n")
+    monkeypatch.setenv("STEADYSYNC_SINGER_HIDDEN", f"{tmp_path}/stack:{tmp_path}/absent")
+    monkeypatch.setenv("STEADYSYNC_SINGER_DIR", f"{tmp_path}/programs")
+    monkeypatch.setattr(sys, "prefix", f"{tmp_path}/python")
+    before = set(tmp_path.rglob("*"))
+    with pytest.raises(ConnectorError, match=detail):
+        csv_files.output_folder({"output_path": str(tmp_path / folder), "file_naming_scheme": name})
+    with pytest.raises(ConnectorError, match=detail):
+        csv_files.deliver(tmp_path / "staging", tmp_path / folder)
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_the_csv_target_itself_writes_nothing_outside_its_own_folder(scripted, sync_of, tmp_path):
+    """A date's format or a stream's alias can lead it anywhere, and it empties the file that it finds there."""
+    target = scripted("target-csv", output_path=str(tmp_path / "out"), calls="calls.log")
+    (other := tmp_path / "other.csv").write_text("kept")
+    sync = sync_of(1, target.will(["write", str(other), "lost"], ["echo"]))
+    assert "PermissionError" in sync.run()["failure"]["private_detail"]
+    target.will(["echo"])
+    assert ("wrote no file" in sync.run()["failure"]["detail"], other.read_text()) == (True, "kept")
