@@ -1,4 +1,4 @@
-"""Where no index serves paging, what follows the first page comes from one query."""
+"""Where no index serves paging, the rows come from one query."""
 
 import pytest
 
@@ -6,7 +6,8 @@ from steadysync.contract import Page, Reading, Span, Unavailable
 from steadysync.testing import read_pass
 
 FULL = Span(full=True)
-HOLDERS = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction'"
+SESSIONS = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+HOLDERS = f"{SESSIONS} AND state = 'idle in transaction'"
 
 
 async def in_one_go(source, span=FULL, limit=10):
@@ -39,6 +40,20 @@ async def test_the_work_grows_no_faster_than_the_rows(sql, source, query):
     made._pool.read = counting
     assert (await in_one_go(made)).keys == [str(id_) for id_ in range(1, 501)]
     assert len(statements) < 15, "fifty pages"
+
+
+@pytest.mark.parametrize(("cursor", "keyless", "runs"), [(None, 0, 1), ("n", 0, 2), (None, 1, 2)])
+async def test_a_full_pass_runs_a_grouped_query_once_for_its_rows(sql, source, cursor, keyless, runs):
+    sql(f"CREATE TABLE t AS SELECT nullif(id, 0) AS id FROM generate_series({1 - keyless}, 60) id")
+    made = source(query="SELECT id, count(*) AS n FROM t GROUP BY id", cursor=cursor)
+    if cursor:
+        made.expect(FULL, 10, None)
+        await made.horizon()
+    page = await in_one_go(made)
+    # A session reports its scans when it ends.
+    sql(f"SELECT pg_terminate_backend(pid, 5000) FROM ({SESSIONS} AND pid <> pg_backend_pid()) s")
+    [(scans,)] = sql("SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 't'")
+    assert (page.keys, len(page.unreadable), scans) == ([str(id_) for id_ in range(1, 61)], keyless, runs)
 
 
 @pytest.mark.parametrize("full", [True, False])

@@ -78,7 +78,7 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
         self._early: _Early | None = None
         self._highest: Highest | None = None
         self._paging: dict[bool, Paging] = {}
-        """By whether the order is the cursor's. It is asked for once a stage has more than one page."""
+        """By whether the order is the cursor's. A table is asked for it once a stage has more than one page."""
 
     def keep_native(self) -> None:
         self._native = True
@@ -103,13 +103,19 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
         return await self._with_reader(lambda reader: self._read(reader, span, at, limit))
 
     def is_streamed(self, span: Span, position: Json) -> bool:
-        at = position and msgspec.convert(position, Position)
-        paging = self._paging.get(at.stage != "all") if at and at.stage != "keyless" else None
+        if position is None:
+            # A first page by itself would run a grouped query twice. If an index serves, `stream` pages after all.
+            relation = self._relation or self._relations.get(self.options)
+            is_derived = not (relation.is_plain or relation.has_primary_key) if relation else bool(self.options.query)
+            return span.full and is_derived
+        at = msgspec.convert(position, Position)
+        paging = self._paging.get(at.stage != "all") if at.stage != "keyless" else None
         return paging is not None and paging.is_quadratic and self._pool.can_hold
 
     async def stream(self, span: Span, position: Json, limit: Callable[[], int]) -> AsyncGenerator[Page, None]:
+        position = position or msgspec.to_builtins(await self._with_reader(self._start_of_full_pass))
         while position is not None:
-            at, relation = msgspec.convert(position, Position), self._relation
+            at, relation, any_keyless = msgspec.convert(position, Position), self._relation, True
             # A page that is read by itself deals with a row that raises an error, and with an altered table.
             with contextlib.suppress(Altered, StatementFailed, PermissionDenied):
                 if relation and still_holds(relation, at) and self.is_streamed(span, position):
@@ -117,14 +123,16 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
                         reader = Reader(transaction, self._server, self.link, relation)
                         where = bounds(relation, span, at.stage, await self._present(reader, at.stage))
                         async with contextlib.aclosing(stream_stage(reader, at, where, limit)) as pages:
-                            async for page, following in pages:
-                                page.position = position = msgspec.to_builtins(following)
+                            async for page, saw_keyless in pages:
+                                position, any_keyless = page.position, saw_keyless
                                 yield page
-                    position = msgspec.to_builtins(self._next_stage(relation, span, at.stage))
-            if position is not None:
-                page = await self.read(span, position, limit())
-                position = page.position
-                yield page
+                    following = self._next_stage(relation, span, at.stage)
+                    if following is None or (following.stage == "keyless" and not any_keyless):
+                        return
+                    position = msgspec.to_builtins(following)
+            page = await self.read(span, position, limit())
+            position = page.position
+            yield page
 
     async def fetch(self, keys: Sequence[str]) -> Page:
         async def by_keys(reader: Reader) -> Page:
@@ -204,7 +212,7 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
         assert column
         span, version = self._expected or (None, None)
         found = await unchanged(reader, version)
-        if not found and span:
+        if not found and span and not self.is_streamed(span, None):
             stage = stages_of(relation, span)[0]
             range_ = range_after(relation, Position(stage), bounds(relation, span, stage, None))
             try:
@@ -224,6 +232,10 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
         value = cursors.to_engine(column, found.text)
         extra_lookback = cursors.extra_lookback(column, self.options.timezone, found.now, value)
         return Horizon(value, extra_lookback, snapshot, fields=relation.names)
+
+    async def _start_of_full_pass(self, reader: Reader) -> Position:
+        self._paging[False] = await paging_of(reader, by_cursor=False)
+        return Position("all", order=reader.relation.order)
 
     async def _read(self, reader: Reader, span: Span, at: Position | None, limit: int) -> Page:
         """Stages that end early share a page, so that a small pass is one page and one checkpoint."""
