@@ -177,6 +177,17 @@ async def test_a_parent_that_is_gone_has_no_children_but_one_that_fails_stops_th
     assert [problem.blocking for problem in await source(**EACH).check()] == [True]
 
 
+@pytest.mark.parametrize("status", [404, 410])
+async def test_a_listed_parent_whose_children_are_hidden_keeps_the_pass_from_deleting(server, source, link, status):
+    family_tree(server, issues := {1: Answer(status=status), 2: [6], 3: [7]})
+    link.deletes = True
+    page = await read(source(**EACH), limit=1)
+    assert (page.keys, page.unlisted) == (["6", "7"], True)
+    assert not (await read(source(**EACH, fetch={"path": "/comments/{{ key }}"}))).unlisted
+    del issues[1]
+    assert not (await read(source(**EACH))).unlisted
+
+
 async def test_children_get_through_a_limit_that_is_met_every_other_request(server, source):
     family_tree(server, {number: [number] for number in range(12)})
     answer, answers = server.answer, iter([True, False] * 100)

@@ -30,7 +30,7 @@ _PAGES_A_TURN = 5
 _PAGE_BYTES = 2 * 1024 * 1024
 _PAGE_S = 5
 _MOST_KEYS_COMPARED = 50_000
-_MISSING = "The list of children of some parents answered HTTP 404 or 410, so they were taken to have none."
+_MISSING = "The list of children of some parents answered HTTP 404 or 410, so none of their children were read."
 _UNLISTED = "The children of some parents cannot be listed. They may be any records, so nothing is deleted meanwhile."
 _NOT_UNIQUE = 'Children of different parents have this key. Put the parent into "key", as in [parent.id, id].'
 
@@ -131,9 +131,8 @@ class Children:
         if index == len(held.page.keys):
             records |= {one.key: one for one in held.page.unreadable}
             page.unlisted |= held.page.unlisted
-            if full and held.page.unreadable and not self._options.can_look_up:
-                page.unlisted = True
-                self._client.link.note(_UNLISTED)
+            if full and held.page.unreadable:
+                self._keep_from_deleting(page)
             return Place(held.following) if held.following else None
         family = await self._family(held, place, since, full)
         for part in family.pages:
@@ -148,7 +147,16 @@ class Children:
         if family.lister.is_missing:
             self.missing += 1
             self._client.link.note(_MISSING)
+            # Many APIs also answer 404 for what a token may no longer see. A parent that is gone leaves its list.
+            if full and self._client.link.deletes:
+                self._keep_from_deleting(page)
         return Place(place.parents, index + 1, held.chains[index + 1])
+
+    def _keep_from_deleting(self, page: Page) -> None:
+        """Some children were not listed. With `fetch`, each missing record is looked up before it is deleted."""
+        if not self._options.can_look_up:
+            page.unlisted = True
+            self._client.link.note(_UNLISTED)
 
     async def _family(self, held: _Parents, place: Place, since: datetime | None, full: bool) -> _Family:
         """The family at `place`, with a page at least. The next few parents' first pages are read beside it."""
