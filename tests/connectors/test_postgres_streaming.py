@@ -49,11 +49,19 @@ async def test_a_full_pass_runs_a_grouped_query_once_for_its_rows(sql, source, c
     if cursor:
         made.expect(FULL, 10, None)
         await made.horizon()
-    page = await in_one_go(made)
+    page = await in_one_go(made, limit=1000)
     # A session reports its scans when it ends.
     sql(f"SELECT pg_terminate_backend(pid, 5000) FROM ({SESSIONS} AND pid <> pg_backend_pid()) s")
     [(scans,)] = sql("SELECT seq_scan FROM pg_stat_user_tables WHERE relname = 't'")
     assert (page.keys, len(page.unreadable), scans) == ([str(id_) for id_ in range(1, 61)], keyless, runs)
+
+
+async def test_a_sample_of_a_query_opens_no_stream(sql, source):
+    sql("CREATE TABLE t AS SELECT id FROM generate_series(1, 200) id")
+    made = source(query="SELECT id FROM t GROUP BY id")
+    await made.check()
+    async with Reading(made, FULL) as reading:
+        assert (len((await reading.next(100)).keys), sql(HOLDERS).fetchall()) == (100, [])
 
 
 @pytest.mark.parametrize("full", [True, False])
@@ -68,11 +76,15 @@ async def test_a_stream_gives_what_paging_gives(sql, source, full):
     paged, streamed = await read_pass(make, span), await in_one_go(make(), span)
     assert (streamed.keys, list(streamed.records)) == (paged.keys, paged.records)
     assert set(streamed.unreadable) == set(paged.unreadable) != set()
+    whole = await in_one_go(source(query="TABLE t", key=["id", "part"], cursor="at"), span, limit=1000)
+    assert (whole.keys, list(whole.records)) == (paged.keys, paged.records)
+    assert set(whole.unreadable) == set(paged.unreadable)
 
 
-async def test_a_row_that_raises_an_error_is_set_apart(sql, source):
+@pytest.mark.parametrize("limit", [10, 1000])
+async def test_a_row_that_raises_an_error_is_set_apart(sql, source, limit):
     sql("CREATE TABLE t AS SELECT id FROM generate_series(1, 60) id")
-    page = await in_one_go(source(query="SELECT id, 1 / (id - 35) AS n FROM t"))
+    page = await in_one_go(source(query="SELECT id, 1 / (id - 35) AS n FROM t"), limit=limit)
     assert (len(page.keys), [row.key for row in page.unreadable]) == (59, ["35"])
 
 

@@ -44,6 +44,8 @@ T = TypeVar("T")
 _MOST_RELATIONS = 5000
 _MOST_DESCRIPTIONS = 3
 _MANY = 100
+_WHOLE_PAGE = 1000
+"""A check or a preview asks for fewer rows, and should not wait until all are sorted."""
 _SMALL_PAGE_BYTES = 256 * 1024
 _OUTSIDE_THE_CURSOR = {
     "null": "Rows whose cursor value is null are read by every run.",
@@ -113,7 +115,12 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
         return paging is not None and paging.is_quadratic and self._pool.can_hold
 
     async def stream(self, span: Span, position: Json, limit: Callable[[], int]) -> AsyncGenerator[Page, None]:
-        position = position or msgspec.to_builtins(await self._with_reader(self._start_of_full_pass))
+        if position is None and limit() >= _WHOLE_PAGE:
+            position = msgspec.to_builtins(await self._with_reader(self._start_of_full_pass))
+        elif position is None:
+            page = await self.read(span, None, limit())
+            position = page.position
+            yield page
         while position is not None:
             at, relation, any_keyless = msgspec.convert(position, Position), self._relation, True
             # A page that is read by itself deals with a row that raises an error, and with an altered table.
