@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 import pytest
 from pydantic import ValidationError
 
-from steadysync.contract import BatchRefused, ConnectorError, Effect, Job
+from steadysync.contract import BatchRefused, ConnectorError, Effect, Job, Unauthorized
 from steadysync.testing import deletion, upsert
 from steadysync_connectors.http import HttpDestination, HttpDestinationOptions, HttpSettings
 from tests.connectors.fake_api import Answer
@@ -185,3 +185,14 @@ async def test_a_form_keeps_each_values_meaning(server, api, body_format, tags):
 def test_a_mistake_in_the_options_is_named(options, named):
     with pytest.raises(ValidationError, match=named):
         HttpDestinationOptions(**options)
+
+
+async def test_publishing_tries_the_credentials_where_the_connection_says_how(server, link):
+    server.answer = lambda call: Answer(status=401)
+    options = HttpDestinationOptions(method="PUT", path="/people/{{ key }}")
+    unconnected = {"token_url": server.url, "authorize_url": server.url, "client_id": "us"}
+    for settings, named in (({"check_path": "/me"}, "HTTP 401"), ({"oauth": unconnected}, "press Connect")):
+        with pytest.raises(Unauthorized, match=named):
+            await HttpDestination(HttpSettings(base_url=server.url, **settings), options, link).check({}, [ANN])
+    assert await HttpDestination(HttpSettings(base_url=server.url), options, link).check({}, [ANN]) == []
+    assert [call.path for call in server.calls] == ["/me"]

@@ -138,6 +138,8 @@ class HttpDestination(Destination[HttpSettings, HttpDestinationOptions]):
 
     async def check(self, fields: Record, sample: Sequence[Record]) -> list[Problem]:
         options = self.options
+        if self.settings.check_path or self.settings.oauth:
+            await self.settings.check(self.link)
         known = {*fields, *(name for record in sample for name in record)}
         parts = [part for part in (options, options.create, options.match) if part]
         used = data_fields_used([options.item, *(part.templates() for part in parts)])
