@@ -171,14 +171,16 @@ def test_a_match_in_another_place_of_the_reply_creates_nothing(publish, crm, rep
     assert not creates(crm)
 
 
-def test_children_are_deleted_with_their_parent_but_not_while_it_cannot_be_read(publish, crm):
+@pytest.mark.parametrize("unreadable", [{None: []}, {2: Answer(status=404)}])
+def test_children_are_deleted_with_their_parent_but_not_while_it_cannot_be_read(publish, crm, unreadable):
     crm.issues |= {2: [person("b")], 3: [person("c")]}
     succeed(sync := publish(on_delete="delete"))
-    crm.issues[None] = crm.issues.pop(2)
+    del crm.issues[2]
+    crm.issues |= unreadable
     for _ in range(2):
         sync.run("full")
     assert len(crm.people) == 3
-    del crm.issues[None]
+    del crm.issues[next(iter(unreadable))]
     for _ in range(2):
         sync.run("full")
     assert [name for _, name in crm.held] == ["a", "c"]

@@ -95,6 +95,7 @@ class Wiring:
 
         reading.link.first_load = writing.link.first_load = cursor.first_load
         writing.link.first_target = cursor.first_target
+        reading.link.deletes = sync.on_delete == "delete"
         writing.link.deletes = sync.on_delete == "delete" or sync.source.deleted_when is not None
         source = plan.source(reading.connection.settings, reading.link)
         destination = plan.destination(writing.connection.settings, writing.link)

@@ -94,7 +94,10 @@ class Link:
     peers: Callable[[str], Awaitable[Mapping[str, Record]]] = _no_peers
     """By `sync_id`, the `destination` of each published sync to this connector that has the given text in an option."""
     deletes: bool = False
-    """Whether the sync deletes records, so that a destination's check can ask for that right."""
+    """Whether the sync deletes records, so that a destination's check can ask for that right.
+
+    For a source: whether it deletes those that a full pass does not list.
+    """
     passes_as_is: bool = False
     """Whether the sync has no mapping, so that a destination's fields are the source's."""
     source_columns: Callable[[], Awaitable[Sequence[Column]]] = _no_columns
