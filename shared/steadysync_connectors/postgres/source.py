@@ -1,9 +1,9 @@
 """Reads a table or a query by keyset paging, or by a stream where no index serves that. A pass is not one snapshot."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,20 +18,19 @@ from steadysync.contract import (
     Record,
     Source,
     Span,
-    Unavailable,
 )
 from steadysync_connectors.postgres import cursor as cursors
 from steadysync_connectors.postgres import look_up, row_security, sql
 from steadysync_connectors.postgres.bad_rows import ROW_FAILED, read_after
-from steadysync_connectors.postgres.describe import describe
 from steadysync_connectors.postgres.discovery import columns_of
-from steadysync_connectors.postgres.errors import PermissionDenied, RowSecurityApplies, StatementFailed
+from steadysync_connectors.postgres.errors import PermissionDenied, StatementFailed
 from steadysync_connectors.postgres.horizon import Highest, find_highest, unchanged
 from steadysync_connectors.postgres.indexes import Paging, paging_of
 from steadysync_connectors.postgres.options import SourceOptions
 from steadysync_connectors.postgres.pool import Result
 from steadysync_connectors.postgres.reader import KEYLESS, Reader
 from steadysync_connectors.postgres.relation import Relation
+from steadysync_connectors.postgres.relation_cache import RelationCache
 from steadysync_connectors.postgres.server import Facts, snapshot_of
 from steadysync_connectors.postgres.session import Altered
 from steadysync_connectors.postgres.settings import PostgresSettings
@@ -39,10 +38,6 @@ from steadysync_connectors.postgres.stages import Position, Stage, bounds, range
 from steadysync_connectors.postgres.streaming import stream_stage
 from steadysync_connectors.postgres.values import TIMES
 
-T = TypeVar("T")
-
-_MOST_RELATIONS = 5000
-_MOST_DESCRIPTIONS = 3
 _MANY = 100
 _WHOLE_PAGE = 1000
 """A check or a preview asks for fewer rows, and should not wait until all are sorted."""
@@ -51,11 +46,6 @@ _OUTSIDE_THE_CURSOR = {
     "null": "Rows whose cursor value is null are read by every run.",
     "future": "Rows whose cursor value is in the future are read by every run.",
 }
-
-
-class _Relations(dict[SourceOptions, Relation]):
-    async def close(self) -> None:
-        self.clear()
 
 
 class _Early(NamedTuple):
@@ -73,9 +63,7 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
         super().__init__(settings, options, link)
         self._pool = settings.pool(link)
         self._server = settings.server(link)
-        self._relations = link.shared("relations", _Relations)
-        self._native = False
-        self._relation: Relation | None = None
+        self._relation = RelationCache(settings, options, link, self._forget_horizon)
         self._expected: tuple[Span, str | None] | None = None
         self._early: _Early | None = None
         self._highest: Highest | None = None
@@ -83,8 +71,7 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
         """By whether the order is the cursor's. A table is asked for it once a stage has more than one page."""
 
     def keep_native(self) -> None:
-        self._native = True
-        self._relations = self.link.shared("native relations", _Relations)
+        self._relation.keep_native()
 
     @property
     def has_cursor(self) -> bool:
@@ -98,16 +85,16 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
         self._expected = span, version
 
     async def horizon(self) -> Horizon:
-        return await self._with_reader(self._horizon)
+        return await self._relation.with_reader(self._horizon)
 
     async def read(self, span: Span, position: Json, limit: int) -> Page:
         at = None if position is None else msgspec.convert(position, Position)
-        return await self._with_reader(lambda reader: self._read(reader, span, at, limit))
+        return await self._relation.with_reader(lambda reader: self._read(reader, span, at, limit))
 
     def is_streamed(self, span: Span, position: Json) -> bool:
         if position is None:
             # A first page by itself would run a grouped query twice. If an index serves, `stream` pages after all.
-            relation = self._relation or self._relations.get(self.options)
+            relation = self._relation.known
             is_derived = not (relation.is_plain or relation.has_primary_key) if relation else bool(self.options.query)
             return span.full and is_derived
         at = msgspec.convert(position, Position)
@@ -116,13 +103,13 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
 
     async def stream(self, span: Span, position: Json, limit: Callable[[], int]) -> AsyncGenerator[Page, None]:
         if position is None and limit() >= _WHOLE_PAGE:
-            position = msgspec.to_builtins(await self._with_reader(self._start_of_full_pass))
+            position = msgspec.to_builtins(await self._relation.with_reader(self._start_of_full_pass))
         elif position is None:
             page = await self.read(span, None, limit())
             position = page.position
             yield page
         while position is not None:
-            at, relation, any_keyless = msgspec.convert(position, Position), self._relation, True
+            at, relation, any_keyless = msgspec.convert(position, Position), self._relation.in_use, True
             # A page that is read by itself deals with a row that raises an error, and with an altered table.
             with contextlib.suppress(Altered, StatementFailed, PermissionDenied):
                 if relation and still_holds(relation, at) and self.is_streamed(span, position):
@@ -148,10 +135,10 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
             return page
 
         self._early = None  # Its rows would be older than these, and be delivered after them.
-        return await self._with_reader(by_keys)
+        return await self._relation.with_reader(by_keys)
 
     async def find(self, email: str) -> Page | None:
-        return await self._with_reader(lambda reader: look_up.by_email(reader, email))
+        return await self._relation.with_reader(lambda reader: look_up.by_email(reader, email))
 
     async def fields(self) -> Sequence[str]:
         async def names(reader: Reader) -> list[str]:
@@ -159,60 +146,37 @@ class PostgresSource(Source[PostgresSettings, SourceOptions]):
                 await reader.ask(())
             return reader.relation.names
 
-        return await self._with_reader(names)
+        return await self._relation.with_reader(names)
 
     async def columns(self) -> Sequence[Column]:
         async def described(reader: Reader) -> list[Column]:
             await reader.ask(())
             return await columns_of(self._pool, self.link, reader.relation.signature, self.options.key)
 
-        return await self._with_reader(described)
+        return await self._relation.with_reader(described)
 
     def cursor_of(self, record: Record) -> CursorValue | None:
-        column = self._relation.cursor if self._relation else None
+        column = relation.cursor if (relation := self._relation.in_use) else None
         return cursors.to_engine(column, record.get(column.name)) if column else None
 
     async def check(self) -> list[Problem]:
-        self._relation = None
-        self._relations.pop(self.options, None)
+        self._relation.forget()
         page = await self.read(Span(full=True), None, _MANY)
         details = list(dict.fromkeys(one.detail for one in page.unreadable))[:3]
         problems = [
             Problem(f"{detail} Such rows are parked.", blocking=not page.keys and detail.startswith(ROW_FAILED))
             for detail in details
         ]
-        if (relation := self._relation) and relation.row_rules:
+        if (relation := self._relation.in_use) and relation.row_rules:
             found = bool(page.all_keys)
             problems.append(await row_security.check(self._pool, self.link, relation.secured_oids, found_rows=found))
         for by_cursor in (False, True) if self.has_cursor else (False,):
-            if warning := (await self._with_reader(partial(paging_of, by_cursor=by_cursor))).warning:
+            if warning := (await self._relation.with_reader(partial(paging_of, by_cursor=by_cursor))).warning:
                 problems.append(Problem(warning, blocking=False))
         return problems
 
-    async def _with_reader(self, work: Callable[[Reader], Awaitable[T]]) -> T:
-        """Work from the description that this process has, and from a new one if that proves to be out of date."""
-        self._relation = self._relation or self._relations.get(self.options)
-        secured = False
-        for _ in range(_MOST_DESCRIPTIONS):
-            is_new = not self._relation
-            relation = self._relation = self._relation or await self._describe(secured=secured)
-            try:
-                return await work(Reader(self._pool, self._server, self.link, relation))
-            except (Altered, StatementFailed, PermissionDenied) as error:
-                secured = isinstance(error, RowSecurityApplies) and not relation.row_rules
-                if is_new and not secured and not isinstance(error, Altered):
-                    raise
-            self._relation = self._early = self._highest = None
-            self._relations.pop(self.options, None)
-        raise Unavailable("The source's table kept changing while it was being read.")
-
-    async def _describe(self, *, secured: bool) -> Relation:
-        pool, server, link = self._pool, self._server, self.link
-        relation = await describe(pool, server, link, self.options, native=self._native, secured=secured)
-        if len(self._relations) >= _MOST_RELATIONS:
-            del self._relations[next(iter(self._relations))]
-        self._relations[self.options] = relation
-        return relation
+    def _forget_horizon(self) -> None:
+        self._early = self._highest = None
 
     async def _horizon(self, reader: Reader) -> Horizon:
         relation, column = reader.relation, reader.relation.cursor
