@@ -7,7 +7,7 @@ import pytest
 
 from steadysync.contract import Effect, Unauthorized, Unavailable
 from tests.engine.changes import atell, duties, loaded, runs, sent, settle, tell, until, waiting
-from tests.engine.systems import Store, Table
+from tests.engine.systems import MemorySource, Store, Table
 
 
 def edit_quietly(table, id_, name):
@@ -129,6 +129,31 @@ def test_a_key_overtakes_a_first_load_whose_older_copy_is_then_not_sent(workspac
     assert order.index(("60", "edited")) < 120
     assert [name for key, name in order if key in ("60", "61")] == ["edited"]
     assert len(runs(sync)) == 1
+
+
+@pytest.mark.parametrize("is_first_load", [True, False])
+def test_a_pass_that_resumes_in_an_old_snapshot_undoes_no_change(workspace, monkeypatch, is_first_load):
+    sync = workspace.sync(200, source={"cursor": False}, on_delete="delete")
+    if not is_first_load:
+        sync.run()
+    snapshot, read = list(sync.table.rows.values()), MemorySource.read
+
+    async def fail_halfway(source, span, position, limit):
+        if position:
+            raise Unauthorized("The token has expired.")
+        return await read(source, span, position, limit)
+
+    async def from_the_snapshot(source, span, position, limit):
+        return source._page(snapshot[position:]) if position else await read(source, span, position, limit)
+
+    monkeypatch.setattr(MemorySource, "read", fail_halfway)
+    assert sync.run()["status"] == "failed"
+    sync.table.put(150, "edited")
+    sync.table.remove([151])
+    assert "150" in tell(sync, 150, 151)
+    monkeypatch.setattr(MemorySource, "read", from_the_snapshot)
+    assert not {"150", "151"} & set(sync.sends())
+    sync.assert_in_step()
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -83,6 +83,8 @@ class Pass(msgspec.Struct, omit_defaults=True):
     """The most records that one try at a stream with no positions has settled."""
     until_at: float = 0
     """When a deferred horizon gave `until`."""
+    gone_meanwhile: list[int] = []
+    """Hashes of the latest keys that a read by key has found gone since it began. The ledger forgets a deleted one."""
 
 
 class SourceState(msgspec.Struct, omit_defaults=True):

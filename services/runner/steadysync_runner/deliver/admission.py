@@ -69,6 +69,8 @@ class Admission:
             return True
         if self._needs_quiet and not self._urgent.feed.is_spent:
             return False
+        # An earlier attempt's position may lead into the snapshot in which the pass began.
+        self._changes.overtaking.note(await self._main.differ.changed_meanwhile(mapped))
         doubted = self._changes.overtaking.in_doubt(mapped)
         self._needs_quiet = bool(doubted) and (not self._urgent.feed.is_spent or self._urgent.has_unsettled(doubted))
         if doubted and not self._needs_quiet:

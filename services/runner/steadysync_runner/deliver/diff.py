@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import compress
 from operator import ne, not_
+from zlib import crc32
 
 from msgspec.structs import replace
 
@@ -23,6 +24,8 @@ from steadysync_runner.state.parking import IN_DOUBT, Parking, ParkReason
 from steadysync_runner.state.sync_state import SyncState
 
 Marks = dict[str, ParkedMark]
+
+_MOST_GONE_MEANWHILE = 1000
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +70,7 @@ class Differ:
         """What the ledger has under this revision or a later one, the run has counted already."""
         current = purpose.current
         self._tracked = current if current and current.full and deletes else None
+        self._resumed = current if current and current.position != b"null" else None
         self._last_seen = [current.seen[-1][1]] if current and current.seen else []
 
     async def look_up(self, mapped: MappedPage) -> tuple[Entries, Marks]:
@@ -74,6 +78,16 @@ class Differ:
         known = await self._state.ledger.look_up(keys + self._last_seen if self._last_seen else keys)
         self._state.trim_cache()
         return known, await self._parking.marks(keys)
+
+    async def changed_meanwhile(self, mapped: MappedPage) -> list[str]:
+        """In a resumed pass: the records that have got another version, or gone, since the pass began."""
+        if not self._resumed:
+            return []
+        known, since = await self._state.ledger.look_up(mapped.all_keys), self._resumed.first_revision
+        read = dict.fromkeys(mapped.others) | dict(zip(mapped.keys, mapped.digests, strict=True))
+        written = [key for key in read if known.revisions.get(key, 0) >= since and known.digests[key] != read[key]]
+        gone = set(self._resumed.gone_meanwhile)
+        return written + [key for key in (mapped.keys if gone else ()) if crc32(key.encode()) in gone]
 
     def held(self, mapped: MappedPage, known: Entries, deleted: Dropped = Dropped.DELETED) -> dict[str, float]:
         """The records that an abandoned request could overwrite if this page sent them, each with until when."""
@@ -92,6 +106,9 @@ class Differ:
         page = OpenPage(mapped, self._rules, mapped.holds, [mapped.on_done] if mapped.on_done else [])
         if self._purpose.current:
             self._observe(self._purpose.current, mapped, known, marks, page)
+        elif mapped.others and (current := self._state.cursor.current):
+            gone = [*current.gone_meanwhile, *(crc32(key.encode()) for key in mapped.others)]
+            current.gone_meanwhile = gone[-_MOST_GONE_MEANWHILE:]
         deletes = Outgoing()
         for key, why in mapped.others.items():
             if isinstance(why, ParkReason):

@@ -24,8 +24,8 @@ class Overtaking:
         """By hash, so that its size is fixed. A false hit costs a read."""
 
     def note(self, keys: Sequence[str]) -> None:
-        """Call before these are read by key."""
-        if self.is_on:
+        """Call before these are read by key, or if an earlier attempt may have read them so."""
+        if self.is_on and keys:
             noted = self._noted = self._noted or bytearray(_BUCKETS)
             for key in keys:
                 noted[hash(key) % _BUCKETS] = 1
