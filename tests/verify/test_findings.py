@@ -6,6 +6,7 @@ import pytest
 
 from steadysync.contract import Unavailable
 from steadysync.store.verifications import differences
+from steadysync_runner.verify.repair import Pace
 from tests.verify.rig import counts, delivered
 
 
@@ -76,7 +77,8 @@ def test_a_write_that_was_slow_to_show_is_no_difference(workspace):
 
 
 def test_records_in_flight_are_neither_different_nor_extra(workspace):
-    sync = delivered(workspace)
+    # The run that recovers waits until the crashed one's request must have timed out.
+    sync = delivered(workspace, destination={"request_timeout": "1s"})
     sync.table.put(1, "v2")
     sync.table.put(11)
     sync.store.fails_after.append(workspace.rig.acrash)
@@ -157,6 +159,20 @@ def test_a_repair_that_does_not_hold_is_not_counted(workspace):
     sync.store.refusals["3"] = "No."
     assert sync.verify(repair=True)["repaired"] == 1
     assert sync.standing() == {"3": "missing", "777": "extra"}
+
+
+@pytest.mark.parametrize(
+    ("run_s", "record_s", "longest_s", "most_pieces"),
+    [(0.02, 0.0001, 0.51, 6), (0.02, 0.1, 0.63, 250), (0.02, 0.45, 0.93, 700), (2, 0, 2, 40), (0, 3, 6, 700)],
+)
+def test_a_repair_holds_the_sync_briefly_and_still_gets_on(run_s, record_s, longest_s, most_pieces):
+    pace, left, held_s = Pace(2), 1000, []
+    while size := min(pace.size, left):
+        held_s.append(run_s + size * record_s)
+        pace.note(size, held_s[-1])
+        left -= size
+    assert max(held_s) <= longest_s
+    assert len(held_s) <= most_pieces
 
 
 def test_a_repair_adds_no_copy_where_a_record_cannot_be_sent_twice(workspace):

@@ -1,5 +1,6 @@
 """Sends differing records again. Ordinary resends do the writing, a piece at a time, through the ledger."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from uuid import UUID
@@ -20,13 +21,31 @@ from steadysync_runner.verify.delivered import Delivered
 from steadysync_runner.verify.job import Job
 from steadysync_runner.verify.scratch import Sent
 
-_SMALLEST_PIECE, _LARGEST_PIECE = 25, 20_000
-_PIECE_S = 0.6
+_FIRST_PIECE, _LARGEST_PIECE = 2, 20_000
+_PIECE_S = 0.5
 """A resend holds the sync, so each is sized to last about this long."""
+_MOST_GROWTH = 8
 _BETWEEN_PIECES_S = 0.3
 """Long enough for the scheduler to start a run that has waited."""
 _NOT_ACTIVE = "Were not repaired, since the sync is paused."
 _STOPPED = "Were not repaired, since the run that sent the ones before them did not go through."
+
+
+@dataclass(slots=True)
+class Pace:
+    """How many records the next resend takes."""
+
+    size: int
+    _quickest_s: float = math.inf
+    _has_sent_one: bool = False
+
+    def note(self, records: int, took_s: float) -> None:
+        self._quickest_s = min(self._quickest_s, took_s)
+        self._has_sent_one |= records == 1
+        # Where even one record takes longer, a smaller piece may only mean more pieces that are just as long.
+        allowed_s = max(_PIECE_S, 1.25 * self._quickest_s if self._has_sent_one else 0)
+        fitting = int(records * allowed_s / max(took_s, allowed_s / _MOST_GROWTH))
+        self.size = min(max(fitting, records + 1 if took_s <= allowed_s else 1), _LARGEST_PIECE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +57,8 @@ class Repair:
 
     async def run(self) -> None:
         job, progress = self.job, self.job.progress
-        size = _SMALLEST_PIECE if self.can_fetch else _LARGEST_PIECE
-        while piece := await job.scratch.take("repair", size):
+        pace = Pace(_FIRST_PIECE if self.can_fetch else _LARGEST_PIECE)
+        while piece := await job.scratch.take("repair", pace.size):
             ended = None if progress.no_repair else await self._resend(piece)
             if progress.no_repair:
                 job.counts.notes[progress.no_repair] = job.counts.notes.get(progress.no_repair, 0) + len(piece)
@@ -48,8 +67,7 @@ class Repair:
             job.scratch.push("last_look", piece)
             await job.save()
             if ended and ended.started_at and ended.finished_at and self.can_fetch:
-                took_s = max((ended.finished_at - ended.started_at).total_seconds(), _PIECE_S / 8)
-                size = min(max(int(len(piece) * _PIECE_S / took_s), _SMALLEST_PIECE), _LARGEST_PIECE)
+                pace.note(len(piece), (ended.finished_at - ended.started_at).total_seconds())
             if ended and job.scratch.waiting("repair"):
                 await job.lease.sleep(_BETWEEN_PIECES_S)
 
