@@ -27,10 +27,11 @@ def test_a_difference_is_found_reported_repaired_and_accepted(cli, workspace, so
         assert '"summary","checked","","","","","30"' in Path("report.csv").read_text()
         assert "\x1b" not in cli.ok("differences", "list", "copy") + cli.ok("trace", "copy", "1")
         assert "2 open, 1 extra" in cli.ok("status", "copy")
+        assert "has 2 differences" in cli.fails("verify", "copy", "--sample", 1)
 
         assert "2 repaired" in cli.ok("differences", "repair", "copy")
         assert db.execute("TABLE b EXCEPT TABLE a").fetchall() == [(99, "Person 2")]
         assert "1 extra record" in cli.fails("verify", "copy")
         cli.ok("differences", "accept", "copy", "99")
         cli.ok("verify", "copy")
-        assert cli.ok("verifications", "copy").count("succeeded") == 5
+        assert cli.ok("verifications", "copy").count("succeeded") == 6

@@ -48,7 +48,7 @@ def verify(
     api, timeout_s = Api(), seconds("--timeout", timeout)
     run = follow(api, api.post(f"{sync_path(sync)}/runs", kind="verify", repair=repair, sample=sample), timeout_s)
     _print_report(api, run, csv, as_json=as_json)
-    _exit_unless_same(run, ignore_extra=ignore_extra)
+    _exit_unless_same(api, run, ignore_extra=ignore_extra)
 
 
 def verifications(sync: SyncName, limit: Limit = 20, as_json: AsJson = False) -> None:
@@ -94,7 +94,7 @@ def repair(sync: SyncName, timeout: Timeout = None, as_json: AsJson = False) -> 
     api, timeout_s = Api(), seconds("--timeout", timeout)
     run = follow(api, api.post(f"{sync_path(sync)}/differences/repair"), timeout_s)
     _print_report(api, run, None, as_json=as_json)
-    _exit_unless_same(run, ignore_extra=True)
+    _exit_unless_same(api, run, ignore_extra=True)
 
 
 def accept(
@@ -158,10 +158,12 @@ def _print_differences(page: Reply, *, as_json: bool) -> None:
     )
 
 
-def _exit_unless_same(run: Reply, *, ignore_extra: bool) -> None:
+def _exit_unless_same(api: Api, run: Reply, *, ignore_extra: bool) -> None:
     exit_unless_succeeded(run)
     found, sync = run["verification"], run["sync"]
-    if left := found["missing"] + found["different"] - found["repaired"]:
+    # A sample also looks at the open differences outside it, and does not count them.
+    standing = api.get(sync_path(sync))["verification"] or {}
+    if left := max(found["missing"] + found["different"] - found["repaired"], standing.get("differences", 0)):
         next_step = f"Use `steadysync differences repair {sync}`, or `steadysync differences accept {sync}`."
         say(f"The destination has {plural(left, 'difference')}. {next_step}", err=True)
         raise typer.Exit(1)
