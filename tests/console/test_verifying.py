@@ -60,3 +60,29 @@ def test_a_viewer_sees_counts_only(sign_in, spoiled):
         expect(page.locator("main")).to_contain_text("A viewer's key does not show what a record holds.")
         expect(page.locator("main")).not_to_contain_text("alert(1)")
         expect(page.get_by_role("button", name="Repair")).to_have_count(0)
+
+
+def test_the_editor_has_fields_for_verify_and_keeps_what_is_not_touched(sign_in, spoiled):
+    page = open_at(sign_in, spoiled.admin, "/syncs/copy/edit")
+
+    def saved():
+        press(page, "Save and review")
+        page.wait_for_url("**/publish")
+        page.goto("/syncs/copy/edit")
+        return spoiled.admin.sync("copy")["draft"].get("verify")
+
+    page.get_by_label("Check samples at the destination").check()
+    page.get_by_label("Time between samples").fill("6h")
+    page.get_by_label("Fields to ignore").fill("email, id")
+    page.get_by_label("Read back through").select_option("app")
+    page.locator("[name='verify.source.table']").fill("copy")
+    page.locator("[name='verify.source.key']").fill("id")
+    page.get_by_label("Fields read back: Destination field").fill("email")
+    page.get_by_label("Fields read back: Source field").fill("lower(email)")
+    source = {"connection": "app", "table": "copy", "key": "id"}
+    wanted = {"every": "6h", "ignore": ["email", "id"], "source": source, "mapping": {"email": "lower(email)"}}
+    assert saved() == wanted
+    page.get_by_label("Repair automatically").check()
+    assert saved() == wanted | {"repair": True}
+    page.get_by_label("Check samples at the destination").uncheck()
+    assert saved() is False

@@ -41,6 +41,12 @@ class Form:
         rows = zip(self.typed.getlist(f"{field.name}:name"), self.typed.getlist(f"{field.name}:value"), strict=False)
         return [(name.strip(), value.strip()) for name, value in rows if name.strip() or value.strip()]
 
+    def stored_at(self, path: Iterable[str]) -> Json:
+        value: Json = self.stored
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value
+
     def is_stored(self, field: Field) -> bool:
         return self._stored(field) is not None
 
@@ -140,10 +146,7 @@ class Form:
         return found or None
 
     def _stored(self, field: Field) -> Json:
-        value: Json = self.stored
-        for key in field.path:
-            value = value.get(key) if isinstance(value, dict) else None
-        return value
+        return self.stored_at(field.path)
 
     def _typed_text(self, field: Field) -> str:
         if self.typed is not None and field.name in self.typed:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import replace
 
 from steadysync.hosting.registry import connector
 from steadysync.jsonvalue import Record
 from steadysync.sync.definition import Definition, DestinationEnd, SourceEnd
 from steadysync.sync.schedule import Schedule
-from steadysync_api.console import live_form
+from steadysync_api.console import live_form, verify_form
 from steadysync_api.console.fields import Field, fields_of
 from steadysync_api.console.forms import Form, Typed
 from steadysync_api.refusal import Refusal, parse
@@ -38,6 +39,7 @@ EXTEND_MAPPING = Field(
     "The usual fields are mapped already, as the preview shows. A name such as `attributes.CITY` adds a nested one, "
     "and the value `null` takes one out.",
 )
+THROUGH = Field(("verify", "source", "connection"), "choice", "Read back through", verify_form.SOURCE_HELP)
 WHEN = Field(("when",), "choice", "Run", required=True, choices=("At an interval", "Daily", "By cron", "Only by hand"))
 TIME = Field(("time",), "text", "Time", required=True)
 _SCHEDULE = {field.path[-1]: field for field in fields_of(Schedule, "schedule")}
@@ -52,15 +54,16 @@ class SyncForm:
     def __init__(self, types: Mapping[str, str], draft: Record | None, typed: Typed | None) -> None:
         self._types = types
         self._draft = draft or {"schedule": _NEW_SCHEDULE}
-        self.form = Form(self._draft | _timing(self._draft.get("schedule")) | live_form.stored(self._draft), typed)
+        switches = live_form.stored(self._draft) | verify_form.stored(self._draft)
+        self.form = Form(deepcopy(self._draft) | _timing(self._draft.get("schedule")) | switches, typed)
         sources = [name for name, type_ in types.items() if connector(type_).source]
         destinations = [name for name, type_ in types.items() if connector(type_).destination]
         self.possible = bool(sources and destinations)
         self.source, self.source_type = self._connection("source", sources, sources)
         others = [name for name in destinations if name != self.form.text(self.source)]
         self.destination, self.destination_type = self._connection("destination", destinations, others)
-        self.source_options = self._options("source", self.source_type)
-        self.destination_options = self._options("destination", self.destination_type)
+        self.source_options = self._options(self.source, self.source_type)
+        self.destination_options = self._options(self.destination, self.destination_type)
         pairings = connector(self.destination_type).pairings if self.destination_type else ()
         self.built_in = any(pairing.source == self.source_type for pairing in pairings)
         self.source_limits = _less(fields_of(SourceEnd, "source"), "connection")
@@ -69,7 +72,15 @@ class SyncForm:
         self.when, self.every, self.time, self.cron, self.timezone = WHEN, EVERY, TIME, CRON, TIMEZONE
         self.live = live_form.FIELDS
         self.missed = _less(tuple(_SCHEDULE.values()), "every", "cron", "timezone")
-        shown = ("source", "destination", "filter", "mapping", "extend_mapping", "live", "schedule")
+        self.is_verified, self.verify, self.verify_mapping = (
+            verify_form.SWITCH,
+            verify_form.OPTIONS,
+            verify_form.MAPPING,
+        )
+        self.through, self.through_type = self._choice(THROUGH, sources)
+        self.through_options = self._options(self.through, self.through_type)
+        self.through_limits = _less(fields_of(SourceEnd, "verify", "source"), "connection")
+        shown = ("source", "destination", "filter", "mapping", "extend_mapping", "live", "schedule", "verify")
         self.policies = tuple(sorted(_less(fields_of(Definition), *shown), key=lambda field: field.kind == "group"))
 
     def definition(self) -> Record:
@@ -80,6 +91,9 @@ class SyncForm:
             "destination": read([self.destination, *self.destination_options, *self.destination_limits]),
             "live": live_form.read(self.form, self._draft),
             "schedule": self._schedule(),
+            "verify": verify_form.read(
+                self.form, self._draft, [self.through, *self.through_options, *self.through_limits]
+            ),
             **read(self.policies),
         }
         return {key: value for key, value in parts.items() if value is not None}
@@ -88,27 +102,33 @@ class SyncForm:
         field = Field((side, "connection"), "choice", side.capitalize(), required=True)
         if side not in self._draft and len(likely) == 1:
             self.form.stored[side] = {"connection": likely[0]}
+        return self._choice(field, names)
+
+    def _choice(self, field: Field, names: list[str]) -> tuple[Field, str | None]:
+        """The field with these connections to choose from, and the connector of the one that is chosen."""
         chosen = self.form.text(field)
         # A connection that is gone stays in the list, or the browser would pick another in silence.
         field = replace(field, choices=tuple(sorted({*names, chosen} - {""})))
         return field, self._types[chosen] if chosen in names else None
 
-    def _options(self, side: str, type_: str | None) -> tuple[Field, ...]:
+    def _options(self, connection: Field, type_: str | None) -> tuple[Field, ...]:
         """The connector's fields. Values that were meant for another connector go, even if a name is the same."""
         if type_ is None:
             return ()
-        form, model = self.form, getattr(connector(type_), f"{side}_options")
-        fields = fields_of(model, side)
+        path = connection.path[:-1]
+        form, side, model = self.form, ".".join(path), getattr(connector(type_), f"{path[-1]}_options")
+        fields = fields_of(model, *path)
         names = {field.path[-1] for field in fields}
         if form.typed and form.typed.get(f"{side}:type", type_) != type_:
             kept = (pair for pair in form.typed.multi_items() if _option_in(side, pair[0]) not in names)
             form.typed = Typed(list(kept))
-        if (stored := self._draft.get(side)) and self._types.get(stored["connection"]) != type_:
+        if (stored := form.stored_at(path)) and self._types.get(stored["connection"]) != type_:
             # They stay if they fit: the draft's connection may have been deleted, and this one be of its type.
             try:
                 parse(model, {key: value for key, value in stored.items() if key in names})
             except Refusal:
-                form.stored[side] = {key: value for key, value in stored.items() if key not in names}
+                for name in names:
+                    stored.pop(name, None)
         return fields
 
     def _schedule(self) -> Record | None:
@@ -130,7 +150,7 @@ class SyncForm:
 
 def _option_in(side: str, control: str) -> str | None:
     """`paging` for the control `source.paging.by`, and None for a control outside that side."""
-    found = re.match(rf"{side}\.([^.:]+)", control)
+    found = re.match(rf"{re.escape(side)}\.([^.:]+)", control)
     return found[1] if found else None
 
 
