@@ -2,6 +2,7 @@
 
 import pytest
 
+from steadysync_connectors.brevo import api
 from steadysync_connectors.brevo.contacts.read_back import ContactsReadBack
 from tests.simulators import Answer, Brevo, Clock, Shopify
 from tests.verify.rig import RealSync
@@ -12,8 +13,10 @@ def email(number):
 
 
 @pytest.fixture
-def brevo():
+def brevo(monkeypatch):
+    monkeypatch.setattr(api, "_PACE", 50)
     with Brevo(Clock(), harsh=True) as simulator:
+        simulator.plan_factor = 100
         yield simulator
 
 
@@ -72,6 +75,15 @@ def test_a_repair_restores_values_and_opt_outs_and_lifts_none(shop, brevo, custo
     contacts = [brevo.contacts[email(number)] for number in (1, 2, 3)]
     assert [one.email_blocked for one in contacts] == [True, True, True]
     assert {one.attributes["FIRSTNAME"] for one in contacts} == {"Customer"}
+
+
+def test_another_sync_excuses_only_the_attributes_that_it_writes(shop, brevo, customers):
+    shop.shop.customer(1)
+    sync = customers()
+    customers(mapping={"email": "email", "attributes": {"lastname": "'Theirs'"}})
+    assert sync.verify() == {"skipped": 1}
+    brevo.contacts[email(1)].attributes["FIRSTNAME"] = "Edited"
+    assert (sync.verify(), sync.report()["1"]["fields"]) == ({"checked": 1, "different": 1}, ["FIRSTNAME"])
 
 
 @pytest.fixture

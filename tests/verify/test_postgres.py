@@ -93,6 +93,34 @@ def test_a_row_that_another_sync_wrote_later_is_no_difference(people, sql, copy)
     assert list(sync.report()) == ["2"]
 
 
+def test_another_sync_excuses_only_the_columns_that_it_writes(people, sql, copy):
+    sync = copy()
+    copy(mapping={"id": "id", "spent": "`0`"})
+    sql("UPDATE b SET name = 'Spoiled' WHERE id = 2")
+    assert sync.verify() == {"checked": 1, "skipped": 199, "different": 1}
+    assert sync.report()["2"]["fields"] == ["name"]
+
+
+def test_the_row_of_an_erased_record_is_extra_unless_another_record_holds_it(people, sql, copy):
+    sync = copy()
+    copy(filter="id == 2")
+    sql("DELETE FROM a WHERE id <= 4; DELETE FROM b WHERE id = 3")
+    for key in (1, 2, 3):
+        sync.workspace.call("DELETE", f"{sync.path}/records/{key}")
+    assert (sync.verify(), sync.standing()) == ({"checked": 196, "extra": 1}, {"1": "extra"})
+
+
+def test_an_erased_record_does_not_excuse_what_it_left_in_a_shared_row(people, sql, copy):
+    sync = copy(mapping={"id": "floor(spent)", "name": "name"})
+    sql("INSERT INTO a VALUES (201, 'Twin', 3)")
+    sync.run()
+    assert sync.verify() == {"checked": 200, "skipped": 1}
+    sql("DELETE FROM a WHERE id = 201")
+    sync.workspace.call("DELETE", f"{sync.path}/records/201")
+    assert sync.verify(repair=True) == {"checked": 200, "different": 1, "repaired": 1}
+    assert sql("SELECT name FROM b WHERE id = 3").fetchone() == ("Person 2",)
+
+
 def test_rows_that_are_held_verbatim_hide_no_difference(sql, copy):
     sql(r"""CREATE TABLE a AS SELECT n AS id, CASE WHEN n < 7 THEN E'a\nb' ELSE E'Zo\u00eb' END AS t,
             (n / 4.0)::numeric(9, 2) AS line, now() AS at, n > 9 AS flag, n / 8.0::float8 + 0.01 AS share,

@@ -1,9 +1,9 @@
 """Reads a destination back, so that a verification can hold it against what was sent. It writes nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic
+from typing import ClassVar, Generic, Protocol
 
 from steadysync.contract.connection import Link
 from steadysync.contract.destination import Delivery, Identity, Options, S
@@ -17,6 +17,8 @@ class Mismatch:
     """By field that differs: what was sent, and what the destination holds. None if it lacks the record."""
     can_repair: bool = True
     """False if sending the record again could do harm, such as lifting an opt-out."""
+    later_writers: Collection[str] = ()
+    """The `Link.sync_id` of each sync that has since written the same object, for another record."""
 
 
 MISSING = Mismatch(None)
@@ -42,6 +44,20 @@ class Listing:
     """Where the next page starts; None after the last. It must survive JSON."""
 
 
+class KnownKeys(Protocol):
+    """The sync's ledger, for a destination that keeps track of the sync's records too, and does not forget any."""
+
+    @property
+    def fewest(self) -> int:
+        """It has at least this many."""
+
+    async def each(self, take: Callable[[Collection[str]], None]) -> bool:
+        """Give `take` the keys of the records that are delivered or in flight. False if it does not have them all.
+
+        It can repeat a key, or miss one, that a run moves meanwhile.
+        """
+
+
 class ReadBack(ABC, Generic[S, Options]):
     """Made for one look at the destination, so it may keep what it has read. A second look gets a new one."""
 
@@ -51,6 +67,8 @@ class ReadBack(ABC, Generic[S, Options]):
     """How long a confirmed write may take to show. The second look waits this long."""
     lists_exactly: ClassVar[bool] = False
     """Whether `listing` gives only records that are certain to be extra. They then need no second look."""
+    known_keys: KnownKeys | None = None
+    """A verification sets it."""
 
     def __init__(self, settings: S, options: Options, link: Link, ignored: frozenset[str] = frozenset()) -> None:
         self.settings = settings

@@ -1,6 +1,7 @@
 """Reads a destination table back. The server compares, in the columns' own types."""
 
 import asyncio
+import contextlib
 from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from steadysync.contract import MISSING, Delivery, Json, Link, Listing, Mismatch, ReadBack, Record
 from steadysync.jsonvalue import decode
 from steadysync_connectors.postgres import sql
+from steadysync_connectors.postgres.forgotten import forgotten
 from steadysync_connectors.postgres.options import TableOptions
 from steadysync_connectors.postgres.sent_rows import PLACE, SentRows, sent_rows
 from steadysync_connectors.postgres.settings import PostgresSettings
@@ -15,7 +17,7 @@ from steadysync_connectors.postgres.strangers import list_strangers
 from steadysync_connectors.postgres.stretches import not_verbatim, stretch
 from steadysync_connectors.postgres.values import rows_of
 from steadysync_connectors.postgres.writing.columns import TargetColumn
-from steadysync_connectors.postgres.writing.revisions import Revisions, hashed
+from steadysync_connectors.postgres.writing.revisions import Revisions, _writer, hashed
 from steadysync_connectors.postgres.writing.rows import Form
 from steadysync_connectors.postgres.writing.target import Target, describe_target
 
@@ -55,6 +57,8 @@ class PostgresReadBack(ReadBack[PostgresSettings, TableOptions]):
         self._pool = settings.pool(link)
         self._described: tuple[Target, Revisions | None] | None = None
         self._describing = asyncio.Lock()
+        self._forgotten: Collection[str] | None = None
+        self._finding_forgotten = asyncio.Lock()
         self._verbatim_lead = 0
         """How many more records have been found verbatim than not. Once most are not, trying only costs time."""
 
@@ -64,7 +68,7 @@ class PostgresReadBack(ReadBack[PostgresSettings, TableOptions]):
         for rows in sent_rows(batch, target.columns):
             names = [name for name in rows.form.fields or target.key_names if name in target.columns]
             shown = {name: _shown(target.columns[name]) for name in names}
-            held |= {key: record for key, (record, _) in (await self._rows_held(rows, shown)).items()}
+            held |= {key: record for key, (record, _) in (await self._rows_held(rows, shown, {})).items()}
         return held
 
     async def compare(self, batch: Sequence[Delivery]) -> dict[str, Mismatch]:
@@ -75,7 +79,7 @@ class PostgresReadBack(ReadBack[PostgresSettings, TableOptions]):
             batch = rest
         suspects = [one for rows in sent_rows(batch, target.columns) for one in await self._suspects(target, rows)]
         found: dict[str, Mismatch] = {}
-        writers = await revisions.holders() if revisions and suspects else {}
+        writers = await self._writers(revisions) if revisions and suspects else {}
         for start in range(0, len(suspects), _ROWS_IN_DETAIL):
             for rows in sent_rows(suspects[start : start + _ROWS_IN_DETAIL], target.columns):
                 found |= await self._explain(target, rows, writers)
@@ -83,7 +87,7 @@ class PostgresReadBack(ReadBack[PostgresSettings, TableOptions]):
 
     async def listing(self, position: Json) -> Listing | None:
         _, revisions = await self._describe()
-        return await list_strangers(revisions, position) if revisions else None
+        return await list_strangers(revisions, position, self.known_keys) if revisions else None
 
     async def _describe(self) -> tuple[Target, Revisions | None]:
         async with self._describing:
@@ -93,6 +97,22 @@ class PostgresReadBack(ReadBack[PostgresSettings, TableOptions]):
                 revisions = await Revisions.open(pool, link, options, target) if target.facts.has_revisions else None
                 self._described = target, revisions
             return self._described
+
+    async def _writers(self, revisions: Revisions) -> dict[str, str]:
+        """Those whose entries count, each with its sync's id. A schema's tables share entries, and may share keys."""
+        syncs = {}
+        for sync_id, end in (await self.link.peers(revisions.target.facts.name.split('"')[0])).items():
+            with contextlib.suppress(KeyError, ValueError):
+                options = TableOptions(table=end["table"], key=end["key"])
+                syncs[_writer(sync_id, options.table, options.key)] = sync_id
+        return {writer: syncs.get(writer, self.link.sync_id) for writer in await revisions.holders()}
+
+    async def _forgotten_records(self) -> Collection[str]:
+        _, revisions = await self._describe()
+        async with self._finding_forgotten:
+            if self._forgotten is None:
+                self._forgotten = await forgotten(revisions, self.known_keys) if revisions and self.known_keys else ()
+            return self._forgotten
 
     def _compared(self, target: Target, form: Form) -> list[TargetColumn]:
         columns = (target.columns.get(name) for name in form.fields if name not in self.ignored)
@@ -130,32 +150,36 @@ class PostgresReadBack(ReadBack[PostgresSettings, TableOptions]):
         )
         return [rows.deliveries[place] for (place,) in rows_of(result)]
 
-    async def _explain(self, target: Target, rows: SentRows, writers: Collection[str]) -> dict[str, Mismatch]:
+    async def _explain(self, target: Target, rows: SentRows, writers: Mapping[str, str]) -> dict[str, Mismatch]:
         form = rows.form
         compared = self._compared(target, form)
         shown = {one.name: f"CASE WHEN {self._differs(one)} THEN {_shown(one)} END" for one in compared}
         held, found = await self._rows_held(rows, shown, writers), {}
+        # Finding them takes a pass over the ledger, and only matters where the sync's own records share a row.
+        if any(self.link.sync_id in later for _, later in held.values()) and (gone := await self._forgotten_records()):
+            held = await self._rows_held(rows, shown, writers, gone)
         for sent in rows.deliveries:
             if sent.key not in held:
                 found[sent.key] = MISSING
                 continue
-            values, is_overwritten = held[sent.key]
-            if (values := values | dict.fromkeys(self._dropped(target, form))) and not is_overwritten:
+            values, later = held[sent.key]
+            if values := values | dict.fromkeys(self._dropped(target, form)):
                 data = sent.data
-                found[sent.key] = Mismatch({name: (data[name], value) for name, value in values.items()})
+                fields = {name: (data[name], value) for name, value in values.items()}
+                found[sent.key] = Mismatch(fields, later_writers=later)
         return found
 
     async def _rows_held(
-        self, rows: SentRows, shown: Mapping[str, str], writers: Collection[str] = ()
-    ) -> dict[str, tuple[Record, bool]]:
-        """By record key: those of `shown` that are not null, and whether another record has written the row since.
+        self, rows: SentRows, shown: Mapping[str, str], writers: Mapping[str, str], gone: Collection[str] = ()
+    ) -> dict[str, tuple[Record, set[str]]]:
+        """By record key: those of `shown` that are not null, and the syncs that have written the row since.
 
-        Only records of `writers` count. A schema's tables share their entries, and other tables have the same keys.
+        Only the records of `writers` count, less this sync's that are `gone`.
         """
         target, revisions = await self._describe()
         columns = [target.columns[name] for name in rows.array_types]
         row_key = target.key.text("c") if set(target.key_names) <= set(rows.form.fields) else "NULL::text"
-        entry, is_overwritten = "", "false"
+        entry, later = "", "'[]'::json"
         if revisions:
             # The entry knows where the row is, even if a trigger gave it another key.
             records = ",".join(hashed(one.key) for one in rows.deliveries)
@@ -163,21 +187,23 @@ class PostgresReadBack(ReadBack[PostgresSettings, TableOptions]):
                 WHERE writer = '{revisions.writer}'
                 AND record = ('{{{records}}}'::uuid[])[c.{PLACE}] OFFSET 0) r ON true"""
             row_key = f"coalesce(r.row_key, {row_key})"
-            is_overwritten = f"""EXISTS (SELECT FROM {revisions.table} o WHERE o.row_key = r.row_key
-                AND o.writer = ANY ('{{{",".join(writers)}}}'::uuid[])
-                AND (o.writer, o.record) <> (r.writer, r.record) AND age(o.xmin) <= r.age OFFSET 0)"""
+            ours = [writer for writer, sync_id in writers.items() if sync_id == self.link.sync_id]
+            later = f"""to_json(ARRAY(SELECT w FROM unnest('{{{",".join(writers)}}}'::text[]) w WHERE EXISTS (
+                SELECT FROM {revisions.table} o WHERE o.row_key = r.row_key AND o.writer = w::uuid
+                AND (o.writer, o.record) <> (r.writer, r.record) AND age(o.xmin) <= r.age
+                AND (w <> ALL('{{{",".join(ours)}}}') OR o.record <> ALL('{{{",".join(gone)}}}')) OFFSET 0)))"""
         [result] = await self._pool.read(
             self.link,
-            f"""SELECT c.{PLACE} - 1, t.shown, {is_overwritten} FROM {rows.from_item(columns)} {entry},
+            f"""SELECT c.{PLACE} - 1, t.shown, {later} FROM {rows.from_item(columns)} {entry},
             LATERAL (SELECT to_json(ARRAY[{", ".join(shown.values())}]::text[]) AS shown
                 {target.row_at(target.key, row_key)}) t""",
         )
         return {
             rows.deliveries[place].key: (
                 {name: _value(text) for name, text in zip(shown, decode(texts), strict=True) if text is not None},
-                overwritten,
+                {writers[writer] for writer in decode(since)},
             )
-            for place, texts, overwritten in rows_of(result)
+            for place, texts, since in rows_of(result)
         }
 
 

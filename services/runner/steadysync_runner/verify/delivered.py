@@ -1,6 +1,6 @@
 """Reads the ledger beside the runs that write it, to say which records the destination should have as they are."""
 
-from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from steadysync.ledger.entries import Entries
 from steadysync.ledger.rules import Rules
 from steadysync.store import holders, ledger, records
 from steadysync.store.database import Connection
-from steadysync.store.verifications.ledger import latest_holders, unsettled
+from steadysync.store.verifications.ledger import held, last_writes, unsettled
 from steadysync_runner.deliver.diff import sort_out
 from steadysync_runner.verify.job import Job
 from steadysync_runner.verify.scratch import Sent
@@ -87,26 +87,49 @@ class Delivered:
             job.lease.raise_if_stopping()
             yield entries
 
-    async def in_flight(self) -> set[int]:
-        """The revisions of the batches that are on their way."""
+    @property
+    def fewest(self) -> int:
+        return self.job.counts.checked
+
+    async def each(self, take: Callable[[Collection[str]], None]) -> bool:
+        """With `fewest`, this is a read-back's `KnownKeys`."""
+        # First, since a run moves records from there into the ledger.
+        for keys in (await self.in_flight()).values():
+            take(keys)
+        has_keys = True
+        async for entries in self.scan():
+            has_keys &= not entries.bucket
+            take(entries.digests)
+        return has_keys
+
+    async def in_flight(self) -> dict[int, list[str]]:
+        """The keys of each batch that is on its way, by its revision."""
         job = self.job
 
-        async def read(db: Connection) -> set[int]:
+        async def read(db: Connection) -> dict[int, list[str]]:
             stored = await records.records_of(db, job.keyring, job.claim.sync_id)
-            return set(await ledger.reservations(db, job.codec, stored.ledger_id))
+            batches = await ledger.reservations(db, job.codec, stored.ledger_id)
+            return {revision: batch.keys for revision, batch in batches.items()}
 
         return await job.query(read)
 
-    async def holders(self, identities: Iterable[Identity]) -> dict[Identity, int]:
-        """For each of these objects that a live record of any sync holds, the revision that was written to it last."""
-        names = {holders.identity_hash(self.job.keyring, self.place, name): name for name in identities}
-        found = await self.job.query(lambda db: latest_holders(db, names)) if names else {}
-        return {names[identity]: revision for identity, revision in found.items()}
+    async def held(self, identities: Iterable[Identity]) -> set[Identity]:
+        """Those of these objects that a live record of any sync holds."""
+        names = {self._hash(name): name for name in identities}
+        return {names[one] for one in await self.job.query(lambda db: held(db, names))} if names else set()
 
-    async def superseded(self, batch: Sequence[Sent]) -> set[str]:
-        """The keys of those that share their object with a record which was written to it later."""
-        if not self.destination.traits.has_identities:
-            return set()
+    async def later_writers(self, batch: Sequence[Sent]) -> dict[str, list[str]]:
+        """By key, the uids of the syncs that have written another record to the same object since."""
+        if not (batch and self.destination.traits.has_identities):
+            return {}
         names = {one.key: self.destination.identity(one.key, decode(one.memo) if one.memo else None) for one in batch}
-        latest = await self.holders(filter(None, names.values()))
-        return {one.key for one in batch if latest.get(names[one.key] or "", 0) > one.revision}
+        hashes = {key: self._hash(name) for key, name in names.items() if name}
+        last = await self.job.query(lambda db: last_writes(db, self.job.claim.workspace_id, hashes.values()))
+        return {
+            one.key: [uid for uid, revision in last[hashes[one.key]].items() if revision > one.revision]
+            for one in batch
+            if hashes.get(one.key) in last
+        }
+
+    def _hash(self, identity: Identity) -> bytes:
+        return holders.identity_hash(self.job.keyring, self.place, identity)

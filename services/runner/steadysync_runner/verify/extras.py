@@ -75,7 +75,7 @@ class Extras:
             job.enter("end")
 
     async def _strangers(self, records: Sequence[Listed]) -> list[Listed]:
-        held = await self.delivered.holders(one.identity for one in records if one.identity is not None)
+        held = await self.delivered.held(one.identity for one in records if one.identity is not None)
         strangers = [one for one in records if one.identity not in held]
         if keys := [one.key for one in strangers if one.key is not None]:
             view = await self.delivered.view(keys)
@@ -104,10 +104,10 @@ class Extras:
 
     async def _wait_for_deliveries(self) -> bool:
         """Until the batches that are on their way have been confirmed. Only then is the id of a new object known."""
-        lease, waiting_for = self.job.lease, await self.delivered.in_flight()
+        lease, waiting_for = self.job.lease, set(await self.delivered.in_flight())
         gives_up_at = lease.now() + _LONGEST_WAIT_S
         await self.job.settle(self.target.settle_s)
-        while waiting_for := waiting_for & await self.delivered.in_flight():
+        while waiting_for := waiting_for.intersection(await self.delivered.in_flight()):
             if lease.now() > gives_up_at:
                 return False
             await lease.wait("a delivery that is under way", 1)

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import compress, repeat
 
@@ -25,6 +25,7 @@ from steadysync_runner.verify.job import Job
 from steadysync_runner.verify.repair import Repair
 from steadysync_runner.verify.scratch import Sent
 from steadysync_runner.verify.selection import Selection
+from steadysync_runner.verify.sharing import own_part
 from steadysync_runner.verify.target import Target
 
 _LARGEST_LOOK = 2000
@@ -132,7 +133,7 @@ class Steps:
         for key, mismatch in list(found.items()) if self._ignored else ():
             if mismatch.fields is not None:
                 fields = {name: pair for name, pair in mismatch.fields.items() if name not in self._ignored}
-                found[key] = Mismatch(fields, mismatch.can_repair)
+                found[key] = replace(mismatch, fields=fields)
         return {key: mismatch for key, mismatch in found.items() if mismatch.fields != {}}
 
     async def _look(self, judge: Callable[[list[Sent]], Awaitable[None]], then: Stage) -> None:
@@ -155,8 +156,8 @@ class Steps:
         found = await self._compare([one.delivery for one in batch])
         if not (differing := [one for one in batch if one.key in found]):
             return
-        superseded = await self._delivered.superseded([one for one in differing if found[one.key].fields])
-        confirmed = [one for one in await self._delivered.unmoved(differing) if one.key not in superseded]
+        found = await own_part(self._delivered, differing, found)
+        confirmed = [one for one in await self._delivered.unmoved(differing) if one.key in found]
         dropped = sum(not one.is_carried for one in differing) - sum(not one.is_carried for one in confirmed)
         job.counts.checked -= dropped
         job.counts.skipped += dropped

@@ -1,8 +1,9 @@
 """Opens a claimed verification's connections, and puts together what its steps work with."""
 
 import contextlib
-from functools import partial
+from typing import Any
 
+from steadysync.contract import ReadBack
 from steadysync.failures import Failure, FailureName
 from steadysync.ledger.destinations import DestinationId
 from steadysync.memory import MemoryAccount
@@ -53,6 +54,12 @@ async def steps_for(job: Job, stack: contextlib.ExitStack, memory: MemoryAccount
     if accepted:
         job.counts.notes[_ACCEPTED_FIELD] = len(accepted)
     ignored = verify.ignored.union(accepted)
+
+    def read_back() -> ReadBack[Any, Any]:
+        own = verify.read_back(writing.connection.settings, writing.link, ignored)
+        own.known_keys = delivered
+        return own
+
     target: Target
     if verify.through and claim.through:
         through = await ends.open(claim.through, verify.through.definition.source, "read", None)
@@ -61,9 +68,7 @@ async def steps_for(job: Job, stack: contextlib.ExitStack, memory: MemoryAccount
             job.progress.match = await job.query(lambda db: plans.match_of(db, claim.sync_id))
         target = Through(job, verify.through, _reader(job, verify.through, through), through.calls, ignored)
     else:
-        target = OwnReadBack(
-            job, writing.calls, partial(verify.read_back, writing.connection.settings, writing.link, ignored)
-        )
+        target = OwnReadBack(job, writing.calls, read_back)
     if verify.rules.settle is not None:
         target.settle_s = verify.rules.settle.total_seconds()
     # Until a run has entered the ledger in `holders`, every object would seem to be nobody's.

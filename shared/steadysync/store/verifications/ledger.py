@@ -1,13 +1,23 @@
 """What a verification asks of a sync's deliveries, beside the ledger's entries."""
 
 from collections.abc import Collection, Sequence
+from typing import NamedTuple
 from uuid import UUID
 
 from steadysync.store import ledger, parked
 from steadysync.store.arrays import Bytes
-from steadysync.store.database import Connection, row, rows
+from steadysync.store.database import Connection, row, rows, rows_as
 from steadysync.store.records import Records
 from steadysync.store.runs.waiting import is_busy
+
+
+class Writer(NamedTuple):
+    """A sync as it is published."""
+
+    uid: str
+    definition: str
+    source_type: str
+    destination_type: str
 
 
 async def unsettled(db: Connection, stored: Records, keys: Sequence[str]) -> set[str]:
@@ -27,12 +37,32 @@ async def unsettled(db: Connection, stored: Records, keys: Sequence[str]) -> set
     return found
 
 
-async def latest_holders(db: Connection, identities: Collection[bytes]) -> dict[bytes, int]:
+async def held(db: Connection, identities: Collection[bytes]) -> set[bytes]:
+    """Those that a live record of any sync holds."""
     query = """
-        SELECT identity, max(revision) FROM holders WHERE identity = ANY(%b)
-          AND (SELECT true FROM retired_ledgers WHERE ledger_id = holders.ledger_id) IS NULL GROUP BY identity
+        SELECT DISTINCT identity FROM holders WHERE identity = ANY(%b)
+          AND (SELECT true FROM retired_ledgers WHERE ledger_id = holders.ledger_id) IS NULL
     """
-    return dict(await rows(db, query, [Bytes(identities)]))
+    return {one.identity for one in await rows(db, query, [Bytes(identities)])}
+
+
+async def last_writes(db: Connection, workspace_id: int, identities: Collection[bytes]) -> dict[bytes, dict[str, int]]:
+    """By identity, and then by the uid of each sync that holds it, the revision that was written last."""
+    query = """
+        SELECT identity, json_object_agg(uid, revision) FROM (
+            SELECT identity, ledger_id, max(revision) AS revision FROM holders WHERE identity = ANY(%b) GROUP BY 1, 2
+        ) last JOIN (SELECT ledger_id, uid FROM syncs s JOIN cursors ON sync_id = id WHERE s.workspace_id = %s) ours
+        USING (ledger_id) GROUP BY identity
+    """
+    return dict(await rows(db, query, [Bytes(identities), workspace_id]))
+
+
+async def writers(db: Connection, sync_uids: Collection[str]) -> list[Writer]:
+    query = """
+        SELECT uid::text, definition::text, source_type, destination_type
+        FROM syncs JOIN versions ON (sync_id, version) = (id, published_version) WHERE uid = ANY(%s::uuid[])
+    """
+    return await rows_as(db, Writer, query, [list(sync_uids)])
 
 
 async def is_free_for_repair(db: Connection, sync_id: int) -> bool | None:
