@@ -38,7 +38,7 @@ def _agrees(workload, collection, writers, sync, tally):
         for key, wanted in sync.source.items()
         if held.get(email_of(wanted)) != wanted
     }
-    # Only some are extras: the table still counts a row as ours if the ledger has forgotten its record.
+    # Only some are extras: a record that has left the source may still be in the ledger.
     left_behind = held.keys() - {email_of(wanted) for writer in writers for wanted in writer.source.values()}
     reported = {key: kind for key, kind in found.items() if not (kind == "extra" and key in left_behind)}
     if reported != wrong or counts["checked"] != len(sync.source):

@@ -17,7 +17,7 @@ from steadysync_connectors.postgres.strangers import list_strangers
 from steadysync_connectors.postgres.stretches import not_verbatim, stretch
 from steadysync_connectors.postgres.values import rows_of
 from steadysync_connectors.postgres.writing.columns import TargetColumn
-from steadysync_connectors.postgres.writing.revisions import Revisions, _writer, hashed
+from steadysync_connectors.postgres.writing.revisions import Revisions, hashed, writer_of
 from steadysync_connectors.postgres.writing.rows import Form
 from steadysync_connectors.postgres.writing.target import Target, describe_target
 
@@ -104,7 +104,7 @@ class PostgresReadBack(ReadBack[PostgresSettings, TableOptions]):
         for sync_id, end in (await self.link.peers(revisions.target.facts.name.split('"')[0])).items():
             with contextlib.suppress(KeyError, ValueError):
                 options = TableOptions(table=end["table"], key=end["key"])
-                syncs[_writer(sync_id, options.table, options.key)] = sync_id
+                syncs[writer_of(sync_id, options.table, options.key)] = sync_id
         return {writer: syncs.get(writer, self.link.sync_id) for writer in await revisions.holders()}
 
     async def _forgotten_records(self) -> Collection[str]:

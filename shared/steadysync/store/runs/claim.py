@@ -1,7 +1,7 @@
 """Queued to running: takes the leases of announced runs, and reads all that their attempts start from."""
 
-from collections.abc import Collection
-from typing import Literal
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
 from uuid import UUID
 
 import msgspec
@@ -27,28 +27,14 @@ class Side(msgspec.Struct):
     """None if the connection is gone."""
 
 
-class Claim(msgspec.Struct):
-    """Times are the database's, in seconds since the epoch."""
+class Claimed(msgspec.Struct):
+    """What a run and a verification both start from. Times are the database's, in seconds since the epoch."""
 
-    counts: Counts
     source: Side
     destination: Side
-
     id: UUID
     token: int
-    origin_id: UUID
-    trigger: Trigger
-    attempt: int
-    full_pass: bool
-    allowed_deletes: int
-    confirmed_hold: int | None
-    sealed_keys: bytes | None
-    retry_of: UUID | None
-    awaits_trial: bool
     now: float
-    requested_at: float
-    delay_s: float | None
-    lateness_s: float | None
 
     workspace_id: int
     workspace: str
@@ -61,8 +47,25 @@ class Claim(msgspec.Struct):
     first_name: str
     state: Literal["draft", "active", "paused"]
     publication: int
-    row_rules: str | None
     definition: str
+
+
+class Claim(Claimed):
+    counts: Counts
+    origin_id: UUID
+    trigger: Trigger
+    attempt: int
+    full_pass: bool
+    allowed_deletes: int
+    confirmed_hold: int | None
+    sealed_keys: bytes | None
+    retry_of: UUID | None
+    awaits_trial: bool
+    requested_at: float
+    delay_s: float | None
+    lateness_s: float | None
+
+    row_rules: str | None
 
     ledger_id: int | None
     revision: int
@@ -80,6 +83,20 @@ class Claim(msgspec.Struct):
     has_entries: bool
     """The sync has open DLQ entries."""
 
+
+CLAIMED = """
+    s.source_connection, s.source_type, s.source_address,
+    (SELECT sealed AS source_sealed FROM connections
+     WHERE (workspace_id, name, address) = (w.id, s.source_connection, s.source_address)),
+    s.destination_connection, s.destination_type, s.destination_address,
+    (SELECT sealed AS destination_sealed FROM connections
+     WHERE (workspace_id, name, address) = (w.id, s.destination_connection, s.destination_address)),
+    r.id, r.token, date_part('epoch', now()) AS now,
+    w.id AS workspace_id, w.name AS workspace, w.data_key, w.suspended,
+    s.id AS sync_id, s.uid AS sync_uid, s.name AS sync, coalesce(s.first_name, s.name) AS first_name, s.state,
+    s.publication, (SELECT definition::text FROM versions WHERE sync_id = s.id AND version = r.version)
+"""
+"""The columns of `Claimed`, from the claimed row `r`, its sync `s` and its workspace `w`."""
 
 # The lock rereads a row that has changed, but the rest of the statement keeps its older snapshot. Comparing tokens
 # keeps a claim from going ahead with a cursor that was changed in between.
@@ -100,21 +117,12 @@ WITH seen AS MATERIALIZED (
       AND id = ANY(ARRAY(SELECT id FROM runs WHERE id = ANY(ARRAY(SELECT run_id FROM seen)) FOR UPDATE SKIP LOCKED))
     RETURNING *
 )
-SELECT {counts_of("r")},
-    s.source_connection, s.source_type, s.source_address,
-    (SELECT sealed AS source_sealed FROM connections
-     WHERE (workspace_id, name, address) = (w.id, s.source_connection, s.source_address)),
-    s.destination_connection, s.destination_type, s.destination_address,
-    (SELECT sealed AS destination_sealed FROM connections
-     WHERE (workspace_id, name, address) = (w.id, s.destination_connection, s.destination_address)),
-    r.id, r.token, r.origin_id, r.trigger, r.attempt, r.full_pass, r.allowed_deletes, r.confirmed_hold, r.sealed_keys,
-    r.retry_of, r.awaits_trial, date_part('epoch', now()) AS now, date_part('epoch', r.requested_at) AS requested_at,
+SELECT {CLAIMED}, {counts_of("r")},
+    r.origin_id, r.trigger, r.attempt, r.full_pass, r.allowed_deletes, r.confirmed_hold, r.sealed_keys,
+    r.retry_of, r.awaits_trial, date_part('epoch', r.requested_at) AS requested_at,
     date_part('epoch', now() - r.due_at) AS delay_s,
     CASE WHEN r.is_first AND r.id = r.origin_id THEN date_part('epoch', now() - r.window_at) END AS lateness_s,
-    w.id AS workspace_id, w.name AS workspace, w.data_key, w.suspended,
-    s.id AS sync_id, s.uid, s.name AS sync, coalesce(s.first_name, s.name) AS first_name,
-    s.state, s.publication, s.row_rules,
-    (SELECT definition::text FROM versions WHERE sync_id = s.id AND version = r.version),
+    s.row_rules,
     c.ledger_id, coalesce(c.revision, w.revision_floor) AS revision, coalesce(c.doubt_below, 0) AS doubt_below,
     coalesce(date_part('epoch', c.quiet_until), 0) AS quiet_until, c.sealed AS sealed_cursor, c.former_destination,
     coalesce(c.held_deletes, 0) AS waiting_deletes, c.source_warning,
@@ -131,9 +139,10 @@ CROSS JOIN LATERAL (
 ) p
 LEFT JOIN LATERAL (SELECT * FROM cursors WHERE sync_id = r.sync_id LIMIT 1) c ON true
 """
-_SOURCE_AT = len(Counts.__struct_fields__)
-_DESTINATION_AT = _SOURCE_AT + len(Side.__struct_fields__)
-_REST_AT = _DESTINATION_AT + len(Side.__struct_fields__)
+_DESTINATION_AT = len(Side.__struct_fields__)
+_ID_AT = 2 * _DESTINATION_AT
+_COUNTS_AT = _ID_AT + len(Claimed.__struct_fields__) - 2
+_REST_AT = _COUNTS_AT + len(Counts.__struct_fields__)
 
 
 async def claim(
@@ -141,15 +150,12 @@ async def claim(
 ) -> list[Claim]:
     """Those of the runs that were free. Repeated with the same `claim_id`, it finds those whose answer was lost."""
     params = {"claim": claim_id, "runner": runner_id, "lease": settings.lease_time, "hung": settings.hung_after}
-    return [
-        Claim(
-            Counts(*found[:_SOURCE_AT]),
-            Side(*found[_SOURCE_AT:_DESTINATION_AT]),
-            Side(*found[_DESTINATION_AT:_REST_AT]),
-            *found[_REST_AT:],
-        )
-        for found in await rows(db, _CLAIM, params | {"ids": Uuids(run_ids)}, prepare=True)
-    ]
+    return list(map(_claim_of, await rows(db, _CLAIM, params | {"ids": Uuids(run_ids)}, prepare=True)))
+
+
+def _claim_of(found: Sequence[Any]) -> Claim:
+    rest: list[Any] = [*found[_ID_AT:_COUNTS_AT], Counts(*found[_COUNTS_AT:_REST_AT]), *found[_REST_AT:]]
+    return Claim(Side(*found[:_DESTINATION_AT]), Side(*found[_DESTINATION_AT:_ID_AT]), *rest)
 
 
 async def failed_resends(db: Connection, sync_id: int) -> list[tuple[bytes, float]]:

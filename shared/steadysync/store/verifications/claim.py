@@ -1,23 +1,18 @@
 """Queued to running: starts the verifications that are due, and takes their leases."""
 
-from typing import Literal
-from uuid import UUID
-
 import msgspec
 
 from steadysync.formats.verification import Counts, Scope
 from steadysync.runtime.ids import new_id
 from steadysync.runtime.settings import Settings
 from steadysync.store.database import Connection, row, rows
-from steadysync.store.runs.claim import Side
+from steadysync.store.runs.claim import CLAIMED, Claimed, Side
 
 MOST_A_WORKSPACE = 8
 """Automatic verifications under way. Those that someone asks for have as many places again."""
 
 
-class Claim(msgspec.Struct):
-    id: UUID
-    token: int
+class Claim(Claimed):
     scope: Scope
     sample: int | None
     repair: bool
@@ -25,21 +20,7 @@ class Claim(msgspec.Struct):
     replacements: int
     counts: Counts
     sealed_progress: bytes | None
-    now: float
-    workspace_id: int
-    workspace: str
-    data_key: bytes
-    suspended: bool
-    sync_id: int
-    sync_uid: UUID
-    sync: str
-    first_name: str
-    state: Literal["active", "paused"]
-    publication: int
-    definition: str
     sample_from: int
-    source: Side
-    destination: Side
     through: Side | None
     """The connection of `verify.source`, at its current address."""
 
@@ -114,12 +95,6 @@ async def queue_due(db: Connection, limit: int = 50) -> int:
     return len(due)
 
 
-def _sealed(end: str) -> str:
-    return f"""(
-        SELECT sealed FROM connections WHERE (workspace_id, name, address) = (w.id, {end}_connection, {end}_address)
-    ) AS {end}_sealed"""
-
-
 _CLAIM = f"""
 WITH claimed AS (
     UPDATE verifications SET status = 'running', token = nextval('lease_tokens'), checkpoint = 0, release = %(release)s,
@@ -130,12 +105,8 @@ WITH claimed AS (
         SELECT id FROM verifications WHERE {_FREE} ORDER BY automatic, queued_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
     ) RETURNING *
 )
-SELECT r.id, token, scope, r.sample, r.repair, automatic, replacements, counts, sealed_progress,
-    date_part('epoch', now()) AS now, w.id AS workspace_id, w.name AS workspace, data_key, suspended, r.sync_id,
-    uid AS sync_uid, s.name AS sync, coalesce(first_name, s.name) AS first_name, state, publication, definition::text,
+SELECT {CLAIMED}, scope, r.sample, r.repair, automatic, replacements, counts, sealed_progress,
     coalesce((SELECT sample_from FROM verify_plans WHERE sync_id = s.id), 0) AS sample_from,
-    source_connection, source_type, source_address, {_sealed("source")},
-    destination_connection, destination_type, destination_address, {_sealed("destination")},
     c.name AS through_connection, c.type AS through_type, c.address AS through_address, c.sealed AS through_sealed
 FROM claimed r JOIN syncs s ON s.id = r.sync_id JOIN workspaces w ON w.id = r.workspace_id
 JOIN versions v ON (v.sync_id, v.version) = (s.id, r.version)

@@ -33,7 +33,7 @@ def hashed(text: str) -> str:
     return digest.hexdigest()
 
 
-def _writer(sync_id: str, table: str, key: Sequence[str]) -> str:
+def writer_of(sync_id: str, table: str, key: Sequence[str]) -> str:
     return hashed(f"{sync_id} {target_of(table, key)}")
 
 
@@ -51,7 +51,7 @@ class Revisions:
 
     @classmethod
     async def open(cls, pool: Pool, link: Link, options: TableOptions, target: Target) -> "Revisions":
-        revisions = cls(pool, link, target, _writer(link.sync_id, options.table, options.key))
+        revisions = cls(pool, link, target, writer_of(link.sync_id, options.table, options.key))
         await (revisions._find_former_writers() if target.facts.has_revisions else revisions._create())
         return revisions
 
@@ -109,7 +109,7 @@ class Revisions:
             except (KeyError, ValidationError):
                 continue
             if sql.table(options.table) in map(sql.table, self._spellings()) and target.indexes_on(options.key):
-                writers[_writer(sync_id, options.table, options.key)] = target.key_on(options.key)
+                writers[writer_of(sync_id, options.table, options.key)] = target.key_on(options.key)
         for writer, key in writers.items():
             if writer not in self._respelt and (key.is_canonical or target.indexes_on(key.names)):
                 await self._respell(writer, key)
@@ -142,7 +142,7 @@ class Revisions:
             self.former = {
                 writer: self.target.key_on(key)
                 for table, key in product(self._spellings(), set(self._possible_keys()))
-                if (writer := _writer(self.link.sync_id, table, key)) in others
+                if (writer := writer_of(self.link.sync_id, table, key)) in others
             }
 
     def _possible_keys(self) -> Iterator[tuple[str, ...]]:
