@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime, timedelta, timezone
 from typing import Any
@@ -30,7 +31,7 @@ _Connection: Any = asyncmy.Connection
 """Its stub lacks most of its attributes."""
 
 _DIALECT = dialects.MySQLDialect_asyncmy(paramstyle="format")
-_KILL_S = 2
+_KILL_S, _NO_TLS_S = 2, 600
 _RECEIVE_BYTES = 256 * 1024
 """The driver turns all that has arrived into rows at once, which take ten times the room."""
 # The server must wait for a slow destination, and must not cut a result short.
@@ -63,6 +64,8 @@ class MySql(Database):
         super().__init__(max_connections)
         self._url, self._ca_certificate = url, ca_certificate
         self._contexts: dict[str, ssl.SSLContext] = {}
+        self._lacks_tls_until = 0.0
+        """Each try at TLS costs such a server a connection, and a warning in its log."""
 
     @contextlib.asynccontextmanager
     async def _open(self, link: Link) -> AsyncIterator[Session]:
@@ -90,6 +93,7 @@ class MySql(Database):
         addresses = await link.guard.resolve(url.host, url.port)
         is_checked = self._ca_certificate or any(map(is_public, addresses))
         mode = url.ssl_mode or ("VERIFY_IDENTITY" if is_checked else "PREFERRED")
+        mode = "DISABLED" if mode == "PREFERRED" and time.monotonic() < self._lacks_tls_until else mode
         for address in addresses[:-1]:
             with contextlib.suppress(Unavailable):
                 return await self._log_in(address, mode, link.timeout_s / len(addresses))
@@ -118,6 +122,7 @@ class MySql(Database):
                 raise
             has_greeted = hasattr(connection, "server_capabilities")
             lacks_tls = has_greeted and mode != "DISABLED" and not connection.server_capabilities & CLIENT.SSL
+            self._lacks_tls_until = time.monotonic() + _NO_TLS_S if lacks_tls else 0
             if lacks_tls and mode == "PREFERRED":
                 return await self._log_in(address, "DISABLED", timeout_s)
             if lacks_tls or "CERTIFICATE_VERIFY_FAILED" in str(error):

@@ -3,8 +3,8 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
-from operator import itemgetter
+from functools import partial, reduce
+from operator import iadd, itemgetter
 from typing import Any
 
 import msgspec
@@ -132,8 +132,8 @@ class Pages:
 
 
 def _records(fields: Sequence[Field], rows: list[Row], some: range) -> Rows:
-    columns = zip(fields, zip(*rows[some.start : some.stop], strict=True), strict=True)
-    return Rows({field.name: field.column(given) for field, given in columns}, len(some))
+    flat: list[Any] = reduce(iadd, rows[some.start : some.stop], [])  # Slicing this is quicker than `zip`.
+    return Rows({field.name: field.column(flat[at :: len(fields)]) for at, field in enumerate(fields)}, len(some))
 
 
 def _size(values: object, written: Callable[[object], bytes] = encode) -> int | None:
