@@ -23,6 +23,7 @@ from steadysync.contract import (
     Unavailable,
     Verdicts,
 )
+from steadysync.contract.upserts import columns_of
 from steadysync.jsonvalue import Json, encode
 from steadysync.net.http import Body, location_of
 from steadysync.net.reply import is_nothing, reason_text
@@ -68,12 +69,11 @@ class WebhookDestination(Destination[WebhookSettings, DestinationOptions]):
         return self.settings.warnings()
 
     async def send(self, batch: Sequence[Delivery]) -> Verdicts:
-        raw = msgspec.Raw
-        # A comprehension over structs is faster here than `map` with `attrgetter`, or a transposing `zip`.
-        entries = [_Entry(one.key, one.delivery_key, one.revision, one.op, raw(one.payload)) for one in batch]
+        keys, delivery_keys, revisions, ops, payloads = columns_of(batch)
+        entries = list(map(_Entry, keys, delivery_keys, revisions, ops, map(msgspec.Raw, payloads)))
         body = encode({"sync": self.link.renamed_to or self.link.sync, "records": entries})
         # The same deliveries get the same id from any runner, so a receiver can drop a repeat by it.
-        message_id = "msg_" + hashlib.sha256("".join([one.delivery_key for one in batch]).encode()).hexdigest()[:32]
+        message_id = "msg_" + hashlib.sha256("".join(delivery_keys).encode()).hexdigest()[:32]
         headers = {"content-type": "application/json"}
         headers |= signed_headers(self.settings.secret, message_id, clock.now(), body)
         reply = await self.link.http.request("POST", self.settings.url, headers=headers, body=body, need=Body.WANTED)

@@ -21,6 +21,7 @@ from steadysync.contract import (
     Unauthorized,
     Unavailable,
 )
+from steadysync.contract.upserts import Upserts
 from steadysync.security.signing import signed_headers
 from steadysync.testing import deletion, upsert
 from steadysync_connectors.webhook import WebhookDestination, WebhookSettings
@@ -35,6 +36,21 @@ def send(receiver, link):
     return WebhookDestination(
         WebhookSettings(url=receiver.url, secret=receiver.secret), DestinationOptions(), link
     ).send
+
+
+async def test_a_batch_kept_by_column_is_sent_as_its_deliveries_are(send, receiver):
+    batch = Upserts(["1", 'a"\n'], ["first", "second"], 7, [b'{"n":1.10}', b"{}"])
+    await send(batch)
+    await send([*batch[:1], batch[-1]])
+    one, other = receiver.requests
+    assert (one.body, one.headers["webhook-id"]) == (other.body, other.headers["webhook-id"])
+    assert one.json["records"][1] == {
+        "key": 'a"\n',
+        "delivery_key": "second",
+        "revision": 7,
+        "op": "upsert",
+        "data": {},
+    }
 
 
 async def test_the_body_holds_each_payload_byte_for_byte(send, receiver):

@@ -1,7 +1,7 @@
 """Records on their way: the page that they came on, the queue that they wait in, and the batch that they leave in."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from steadysync.contract import Delivery, Job
@@ -104,7 +104,7 @@ class Outgoing:
 @dataclass(slots=True)
 class Followed:
     job: Job
-    deliveries: list[Delivery]
+    deliveries: Sequence[Delivery]
     since: float
     failed_attempts: int = 0
 
@@ -113,9 +113,9 @@ class Followed:
 class Batch:
     revision: int
     records: Outgoing
-    deliveries: list[Delivery]
+    deliveries: Sequence[Delivery]
     once: bool
-    confirmed: list[Delivery] = field(default_factory=list)
+    confirmed: list[str] = field(default_factory=list)
     refused: dict[str, ParkReason] = field(default_factory=dict)
     memos: dict[str, bytes] = field(default_factory=dict)
     may_have_landed: dict[str, float] = field(default_factory=dict)

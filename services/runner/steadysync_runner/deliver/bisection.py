@@ -6,7 +6,7 @@ that left after the trouble began, and the record has gone on failing for some s
 
 import math
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from steadysync.contract import Delivery
@@ -21,13 +21,13 @@ _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.1, 1
 
 @dataclass(slots=True, eq=False)
 class Part:
-    deliveries: list[Delivery]
+    deliveries: Sequence[Delivery]
     failures: int = 0
     ready_at: float = 0
 
 
 class Bisection:
-    def __init__(self, deliveries: list[Delivery], known_to_fail: Collection[str]) -> None:
+    def __init__(self, deliveries: Sequence[Delivery], known_to_fail: Collection[str]) -> None:
         """`known_to_fail` has the keys that were parked for failing before."""
         self.parts = deque([Part(deliveries)])
         self._known_to_fail = known_to_fail

@@ -7,6 +7,7 @@ from operator import add
 from xxhash import xxh3_128_hexdigest
 
 from steadysync.contract import Delivery
+from steadysync.contract.upserts import Upserts
 from steadysync.formats.ledger import DELETED, Entry, PendingJob, Reservation, revision_at
 from steadysync.jsonvalue import Record, decode, encode
 from steadysync.ledger.rules import Result, memo_for
@@ -38,8 +39,10 @@ class Outcomes:
         revisions = [changes.get(key, _PLAIN).revision or revision for key in keys] if changes else repeat(revision)
         seeds = map(seed.__xor__, revisions) if changes else repeat(seed ^ revision)
         delivery_keys = map(xxh3_128_hexdigest, map(add, records.digests, map(str.encode, keys)), seeds)
+        if not changes:
+            return Batch(revision, records, Upserts(keys, list(delivery_keys), revision, records.payloads), once)
         deliveries = list(map(Delivery, keys, delivery_keys, revisions, repeat("upsert"), records.payloads))  # type: ignore[arg-type]
-        for delivery, digest in zip(deliveries, records.digests, strict=True) if changes else ():
+        for delivery, digest in zip(deliveries, records.digests, strict=True):
             if digest == DELETED:
                 delivery.op = "delete"
             if (change := changes.get(delivery.key)) and change.old:
@@ -70,7 +73,7 @@ class Outcomes:
             self._counts.written += len(records)
             self._cross_off(records.keys)
             return
-        confirmed = {delivery.key for delivery in batch.confirmed}
+        confirmed = set(batch.confirmed)
         followed = {delivery.key for delivery in batch.followed.deliveries} if batch.followed else set()
         for delivery, digest in zip(batch.deliveries, records.digests, strict=True):
             if delivery.key in confirmed:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from steadysync.contract import (
     Unavailable,
     Verdicts,
 )
+from steadysync.contract.upserts import columns_of
 from steadysync.jsonvalue import encode
 from steadysync.store.database import DatabaseUnavailable
 from steadysync_runner.deliver.batch import Batch, Followed
@@ -112,7 +113,7 @@ class Sender:
         """For a call to the destination that carries no records."""
         return await self._calls.ask(question)
 
-    async def _deliver(self, batch: Batch, deliveries: list[Delivery], store_job: StoreJob) -> None:
+    async def _deliver(self, batch: Batch, deliveries: Sequence[Delivery], store_job: StoreJob) -> None:
         for delivery in deliveries if self._creates else ():
             delivery.may_still_land = batch.lands_by(delivery.key) > self._lease.now()
         answer = batch.followed.job if batch.followed else await self._request(batch, deliveries, self.destination.send)
@@ -124,12 +125,13 @@ class Sender:
         batch.memos |= {key: encode(memo) for key, memo in answer.memos.items()}
         rejected = answer.rejected
         batch.unconfirmed += len(answer.unconfirmed - rejected.keys())
-        batch.confirmed += [one for one in deliveries if one.key not in rejected] if rejected else deliveries
-        for key in rejected.keys() & [one.key for one in deliveries] if rejected else ():
+        keys = columns_of(deliveries).keys
+        batch.confirmed += [key for key in keys if key not in rejected] if rejected else keys
+        for key in rejected.keys() & keys if rejected else ():
             batch.refused[key] = _refusal(rejected[key], is_conflict=key in answer.conflicts)
 
     async def _request(
-        self, batch: Batch, deliveries: list[Delivery], call: Callable[[list[Delivery]], Awaitable[T]]
+        self, batch: Batch, deliveries: Sequence[Delivery], call: Callable[[Sequence[Delivery]], Awaitable[T]]
     ) -> T:
         await self._lease.ensure_live()
         self._lease.raise_if_stopping()
@@ -197,7 +199,7 @@ class Sender:
     def _is_overdue(self, followed: Followed) -> bool:
         return self._lease.now() - followed.since > self._longest_job_s
 
-    def _note_effect(self, batch: Batch, deliveries: list[Delivery], effect: Effect) -> None:
+    def _note_effect(self, batch: Batch, deliveries: Sequence[Delivery], effect: Effect) -> None:
         hold_until = self._lease.now() + self.destination.link.timeout_s if effect is Effect.PENDING else 0
         for delivery in deliveries if effect is not Effect.NONE else ():
             delivery.in_doubt = True
