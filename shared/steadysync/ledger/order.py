@@ -26,7 +26,8 @@ def comparable(keys: list[str]) -> list[str]:
     """Texts that sort among themselves as these keys do. Mostly the keys will do, which saves a call for each."""
     joined = ",".join(keys)
     shapes = joined.encode().translate(_DIGITS_AS_ZEROS) if joined.isascii() else b""
-    if keys and shapes + b"," == (b"0" * len(keys[0]) + b",") * len(keys):
+    width = len(joined) // len(keys) if keys else 0
+    if shapes + b"," == (b"0" * width + b",") * len(keys):
         return keys
     if shapes.count(b"0") == len(joined) - len(keys) + 1 and all(keys):
         return list(map(str.rjust, keys, repeat(_WIDTH), repeat(_PADDING)))

@@ -75,9 +75,8 @@ class Pages:
         short_bytes = len(_encode_any([list(map(value, sample)) for value in self._short])) * len(chunk) // len(sample)
         long_bytes = _size([list(map(value, chunk)) for value in self._long], _encode_any)
         size_bytes = _PAGE_BYTES if long_bytes is None else short_bytes + long_bytes
-        self._chunk_rows = min(
-            _PAGE_BYTES * len(chunk) // size_bytes + 1, _MOST_LONG_ROWS if self._long else _MOST_ROWS
-        )
+        most_rows = _MOST_LONG_ROWS if self._long else _MOST_ROWS
+        self._chunk_rows = min(_PAGE_BYTES * len(chunk) // size_bytes + 1, most_rows)
         if long_bytes is None or long_bytes * _MOST_GROWTH + short_bytes // len(chunk) > most:
             for index, record in enumerate(_records(self._fields, chunk, range(len(chunk))), start):
                 if (size := _size(list(record.values()))) is None or size > most:
@@ -86,11 +85,8 @@ class Pages:
 
     def _keys(self, records: Rows, faults: dict[int, str]) -> list[str]:
         """A row whose key is null is added to `faults`."""
-        texts = (
-            []
-            if faults
-            else [_texts(self._fields[self._names.index(name)].values(self.given(name))) for name in self._key]
-        )
+        parts = [self._fields[self._names.index(name)] for name in self._key]
+        texts = [] if faults else [_texts(part.values(self.given(part.name))) for part in parts]
         if texts and all(texts):
             return texts[0] if len(texts) == 1 else [encode(key).decode() for key in zip(*texts, strict=True)]
         keys = []
