@@ -88,7 +88,16 @@ class Evidence:
     def overrulings(self, key):
         """What overrules the ledger, oldest first. Each may have the record sent once more."""
         own = [action for action in self.sync.actions if action.kind in ("reset", "edit")] + self.erasures(key)
-        return sorted(own + ([] if self.sync.once else self.losses), key=lambda action: action.until)
+        losses = [] if self.sync.once else list(map(self._until_noticed, self.losses))
+        return sorted(own + losses, key=lambda action: action.until)
+
+    def _until_noticed(self, loss):
+        """A run may deliver after a failover, until a service notices the loss and so ends that run."""
+        ends = (run.finished_at for run in self.sync.runs if run.failure == "lease_lost" and run.finished_at)
+        noticed_at = min(
+            (end for end in ends if loss.until < end <= loss.until + _NOTICED_WITHIN_S), default=loss.until
+        )
+        return loss._replace(until=noticed_at)
 
     def was_reconciling(self, request):
         """A run that a failover dropped is no longer listed."""

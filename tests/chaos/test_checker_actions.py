@@ -11,6 +11,7 @@ PAUSE, RESET, EDIT = Action("pause", 20, 30), Action("reset", 14, 14), Action("e
 ERASE, ERASE_ANOTHER = Action("erase", 14, 14, "1"), Action("erase", 14, 14, "2")
 LOSS, LATER_LOSS = Action("loss", 8, 14), Action("loss", 18, 24)
 TAKEN_OVER = replace(SWEPT, failure="lease_lost")
+ENDED_BY_THE_LOSS = replace(TAKEN_OVER, finished_at=16)
 CANCELLED = replace(SWEPT, status="cancelled", failure=None, replaced_by=None)
 FAILED = replace(EARLIER, status="failed", failure="provider_unavailable")
 
@@ -62,6 +63,7 @@ PERMITTED = {
     "once more after an edit": sent_at(10, 20, actions=[EDIT]),
     "once more after an erasure": sent_at(10, 20, actions=[ERASE]),
     "once more after lost commits": sent_at(5, 20, losses=[LOSS]),
+    "once more after a loss that was noticed late": sent_at(15, 20, losses=[LOSS], runs=[ENDED_BY_THE_LOSS]),
     "once more for each": sent_at(10, 16, 30, actions=[RESET], losses=[LATER_LOSS]),
     "at most once, after a reset": sent_at(10, 20, actions=[RESET], once=True),
     "at most once, after a failover lost the delivery": sent_at(10, 20, losses=[LOSS], once=True),
@@ -87,6 +89,8 @@ BROKEN = [
     ({NEW_KEY}, sent_at(16, 20, actions=[RESET])),
     ({NEW_KEY}, sent_at(5, 10, actions=[EDIT])),
     ({NEW_KEY}, sent_at(10, 20, actions=[ERASE_ANOTHER])),
+    ({NEW_KEY}, sent_at(15, 20, losses=[LOSS])),
+    ({NEW_KEY}, sent_at(17, 20, losses=[LOSS], runs=[ENDED_BY_THE_LOSS])),
     ({NEW_KEY}, sent_at(5, 20, 30, losses=[LOSS])),
     ({NEW_KEY}, sent_at(5, 20, losses=[LOSS], once=True)),
     ({NEW_KEY}, sent_at(10, 20, faults=[Fault("fail over, losing nothing", "postgres", 8, 14)])),
