@@ -7,7 +7,9 @@ from steadysync.store.database import row
 from steadysync_cli.failure import Failure
 from steadysync_cli.operate.check_channels import check_channels
 from steadysync_cli.operate.check_disk import check_disk
+from steadysync_cli.operate.check_kafka import check_groups
 from steadysync_cli.operate.doctor import examine
+from tests.harness import wait_until
 
 # Making a small disk takes root, so Postgres is made to give the error of a full one.
 FULL_DISK = """
@@ -25,6 +27,8 @@ def test_a_full_disk_no_alert_channel_and_empty_groups_fail_unless_skipped(topic
     with psycopg.connect(database_url) as db:
         db.execute(FULL_DISK)
     prefix = settings.topic_prefix
+    # A new broker makes its topic of offsets at the first look-up, which on a busy machine outlasts doctor's patience.
+    wait_until(lambda: "cannot be looked up" not in check_groups(settings).detail)
     assert failures(settings, "api", "scheduler", "runner", "health") == {
         "consumers": f"No consumer has joined {prefix}.runner or {prefix}.health.",
         "disk": "Postgres cannot write 16 MiB more: could not extend file: No space left on device.",
