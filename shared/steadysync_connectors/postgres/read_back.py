@@ -1,7 +1,6 @@
 """Reads a destination table back. The server compares, in the columns' own types."""
 
 import asyncio
-import contextlib
 from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
@@ -17,7 +16,7 @@ from steadysync_connectors.postgres.strangers import list_strangers
 from steadysync_connectors.postgres.stretches import not_verbatim, stretch
 from steadysync_connectors.postgres.values import rows_of
 from steadysync_connectors.postgres.writing.columns import TargetColumn
-from steadysync_connectors.postgres.writing.revisions import Revisions, hashed, writer_of
+from steadysync_connectors.postgres.writing.revisions import Revisions, hashed
 from steadysync_connectors.postgres.writing.rows import Form
 from steadysync_connectors.postgres.writing.target import Target, describe_target
 
@@ -79,7 +78,7 @@ class PostgresReadBack(ReadBack[PostgresSettings, TableOptions]):
             batch = rest
         suspects = [one for rows in sent_rows(batch, target.columns) for one in await self._suspects(target, rows)]
         found: dict[str, Mismatch] = {}
-        writers = await self._writers(revisions) if revisions and suspects else {}
+        writers = await revisions.syncs_of_holders() if revisions and suspects else {}
         for start in range(0, len(suspects), _ROWS_IN_DETAIL):
             for rows in sent_rows(suspects[start : start + _ROWS_IN_DETAIL], target.columns):
                 found |= await self._explain(target, rows, writers)
@@ -97,15 +96,6 @@ class PostgresReadBack(ReadBack[PostgresSettings, TableOptions]):
                 revisions = await Revisions.open(pool, link, options, target) if target.facts.has_revisions else None
                 self._described = target, revisions
             return self._described
-
-    async def _writers(self, revisions: Revisions) -> dict[str, str]:
-        """Those whose entries count, each with its sync's id. A schema's tables share entries, and may share keys."""
-        syncs = {}
-        for sync_id, end in (await self.link.peers(revisions.target.facts.name.split('"')[0])).items():
-            with contextlib.suppress(KeyError, ValueError):
-                options = TableOptions(table=end["table"], key=end["key"])
-                syncs[writer_of(sync_id, options.table, options.key)] = sync_id
-        return {writer: syncs.get(writer, self.link.sync_id) for writer in await revisions.holders()}
 
     async def _forgotten_records(self) -> Collection[str]:
         _, revisions = await self._describe()

@@ -193,7 +193,7 @@ def _key_texts(column: Column, records: Sequence[Record]) -> list[str]:
 
 
 def integer_texts(integers: Sequence[int]) -> list[str]:
-    """For one at least. It takes a third of the time that `str` does."""
+    """For one at least. It makes one call for all of them, where `str` would make one each."""
     return encode(integers)[1:-1].decode().split(",")
 
 

@@ -33,7 +33,7 @@ def hashed(text: str) -> str:
     return digest.hexdigest()
 
 
-def writer_of(sync_id: str, table: str, key: Sequence[str]) -> str:
+def _writer(sync_id: str, table: str, key: Sequence[str]) -> str:
     return hashed(f"{sync_id} {target_of(table, key)}")
 
 
@@ -46,12 +46,14 @@ class Revisions:
     former: Writers = field(default_factory=dict)
     """This sync under other options. Each entry is taken over when its record is next sent."""
     _respelt: set[str] = field(default_factory=set)
+    _peers: dict[str, str] = field(default_factory=dict)
+    """The sync's id for each writer that `holders` has found among the published syncs."""
     _present: set[str] = field(default_factory=set)
     """The writers that had entries at the start."""
 
     @classmethod
     async def open(cls, pool: Pool, link: Link, options: TableOptions, target: Target) -> "Revisions":
-        revisions = cls(pool, link, target, writer_of(link.sync_id, options.table, options.key))
+        revisions = cls(pool, link, target, _writer(link.sync_id, options.table, options.key))
         await (revisions._find_former_writers() if target.facts.has_revisions else revisions._create())
         return revisions
 
@@ -109,12 +111,17 @@ class Revisions:
             except (KeyError, ValidationError):
                 continue
             if sql.table(options.table) in map(sql.table, self._spellings()) and target.indexes_on(options.key):
-                writers[writer_of(sync_id, options.table, options.key)] = target.key_on(options.key)
+                writer = _writer(sync_id, options.table, options.key)
+                writers[writer], self._peers[writer] = target.key_on(options.key), sync_id
         for writer, key in writers.items():
             if writer not in self._respelt and (key.is_canonical or target.indexes_on(key.names)):
                 await self._respell(writer, key)
                 self._respelt.add(writer)
         return writers
+
+    async def syncs_of_holders(self) -> dict[str, str]:
+        """The same writers, each with its sync's id."""
+        return {writer: self._peers.get(writer, self.link.sync_id) for writer in await self.holders()}
 
     async def _create(self) -> None:
         body = f"""BEGIN
@@ -142,7 +149,7 @@ class Revisions:
             self.former = {
                 writer: self.target.key_on(key)
                 for table, key in product(self._spellings(), set(self._possible_keys()))
-                if (writer := writer_of(self.link.sync_id, table, key)) in others
+                if (writer := _writer(self.link.sync_id, table, key)) in others
             }
 
     def _possible_keys(self) -> Iterator[tuple[str, ...]]:
